@@ -21,10 +21,10 @@ namespace {
 
 using Kind = model::Entry::Kind;
 
-// What the subscriber takes of one entry.
+// Taken is what the subscriber takes of one entry.
 struct Taken {
   const model::Entry* entry;
-  uint32_t origin;  // This entry's bytes travel for it.
+  uint32_t origin;  // The bytes travel under this entry, which differs for a tied tensor.
   model::Box box;
   Arrangement::Place place;
 };

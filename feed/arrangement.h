@@ -1,5 +1,5 @@
-// Where a subscriber puts what it takes of a version: the files of its folder, and each part's
-// place in them. All versions with one manifest have the same.
+// An Arrangement says where a subscriber puts what it takes of a version: the files of its folder,
+// and each part's place in them. It serves all versions with one manifest.
 #pragma once
 
 #include <cstdint>
@@ -28,8 +28,8 @@ struct Arrangement {
     uint64_t offset = 0;
   };
 
-  // `selection` is what EncodeSelection gives. Without one, it takes everything, and published
-  // files stay as they are.
+  // `selection` is what EncodeSelection gives. Without one, the subscriber takes everything, and
+  // published files stay as they are.
   static absl::StatusOr<std::shared_ptr<const Arrangement>> Of(
       net::Document manifest, std::optional<net::Document> selection);
   static net::Document EncodeSelection(const Selection& selection);
@@ -39,17 +39,17 @@ struct Arrangement {
 
   net::Document manifest;
   std::optional<net::Document> selection;
-  // It selects no byte of any tensor, and so takes no other file either.
+  // The subscriber selects no byte of any tensor, and so takes no other file either.
   bool only_looks = false;
   std::vector<File> files;
   // A tensor that is tied to another has a part of its own, of the other's entry.
   Parts parts;
-  std::vector<Place> places;      // Each part has one.
-  std::vector<uint32_t> tensors;  // These are the tensors' parts, in the publisher's order.
-  // This is JSON for the host's readers, with a list for each of those tensors: its name, type,
-  // shape, file, offset and bytes.
+  std::vector<Place> places;      // Each part has one place.
+  std::vector<uint32_t> tensors;  // The tensors' parts are listed in the publisher's order.
+  // The listing is JSON for the host's readers, with a list for each of those tensors: its name,
+  // type, shape, file, offset and bytes.
   std::string listing;
-  net::Document wanted;  // It lists the regions of all parts.
+  net::Document wanted;  // This document lists the regions of all parts.
 };
 
 using ArrangementPtr = std::shared_ptr<const Arrangement>;

@@ -24,13 +24,13 @@ struct Block {
   bool is_whole() const { return body.size() == model::Volume(region.box); }
 
   model::Region region;
-  uint64_t checksum = 0;  // It is of the region's bytes.
+  uint64_t checksum = 0;  // The checksum is of the region's bytes.
   std::span<const std::byte> body;
 };
 
 inline constexpr size_t kMaxBlockHeaderBytes = model::kMaxRegionBytes + 11;
 
-// It writes the header, and returns where the body goes.
+// Writes the header, and returns where the body goes.
 uint8_t* WriteBlockHeader(uint32_t entry, const model::Box& box, uint64_t checksum,
                           size_t body_bytes, bool apart, uint8_t* out);
 // Takes a block off the front of a payload, and a body that travels apart off that of `bodies`.

@@ -54,7 +54,7 @@ void ChangesWithin(const Units& of_band, const model::Box& band, const model::Bo
   });
 }
 
-// Neither of these two branches on a gap's length, which no processor could predict.
+// WriteChanges and ApplyChanges do not branch on a gap's length, which no processor could predict.
 uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out) {
   uint32_t next = 0;
   for (const uint32_t unit : units) {

@@ -1,7 +1,7 @@
-// The difference between two runs of bytes, in units of two, whatever they stand for. The last unit
-// of a run of odd size has one. For each unit that differs, it has how many were skipped before it,
-// and then its new value. That gap is doubled, and takes one byte, or two if it is then made odd.
-// A tensor's kChanges would refuse bytes that spell a NaN.
+// Changes encode the difference between two runs of bytes, in units of two bytes of any type. The
+// last unit of a run of odd size has one byte. Each unit that differs is written as the count of
+// units skipped before it, and then its new value. That gap is doubled, and takes one byte, or two
+// if it is then made odd. A tensor's kChanges would not do: it refuses bytes that spell a NaN.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@
 
 namespace banyan::feed {
 
-// These are the positions of units within a band, in rising order.
+// Units lists positions of units within a band, in rising order.
 using Units = std::vector<uint16_t>;
 
 // Lists the units that differ in two bands of one size. It returns false where they are so many
@@ -24,11 +24,11 @@ using Units = std::vector<uint16_t>;
 void ChangesWithin(const Units& of_band, const model::Box& band, const model::Box& block,
                    Units& of_block);
 
-// It needs at most this much room for each unit.
+// WriteChanges needs at most this much room for each unit.
 inline constexpr size_t kMaxChangeBytes = 4;
 // Returns the end of what it has written.
 uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out);
-// It returns false where they are cut short, or lie outside the run.
+// Returns false where the changes are cut short, or lie outside the run.
 [[nodiscard]] bool ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run);
 
 }  // namespace banyan::feed

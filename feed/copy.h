@@ -1,4 +1,4 @@
-// A subscriber's whole copy of one version.
+// A Copy is a subscriber's whole copy of one version.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@
 
 namespace banyan::feed {
 
-// The files of a version, and the blocks that are known to be in them.
+// Contents holds the files of a version, and the blocks that are known to be in them.
 struct Contents {
   struct Known {
     uint32_t part = 0;
@@ -30,13 +30,13 @@ struct Contents {
   }
 
   void Add(Known block);
-  // It gives nothing unless a block with just that box has come.
+  // Returns nothing unless a block with just that box has come.
   std::optional<uint64_t> ChecksumOf(uint32_t part, const model::Box& box) const;
 
   ArrangementPtr arrangement;
   std::vector<MappedFile> files;
   std::vector<Known> blocks;
-  absl::flat_hash_map<uint64_t, uint64_t> checksums;  // It is keyed by a hash of part and box.
+  absl::flat_hash_map<uint64_t, uint64_t> checksums;  // The key is a hash of part and box.
 };
 
 class Copy final : public Image {
@@ -59,7 +59,7 @@ class Copy final : public Image {
  private:
   absl::Status Damaged() const;
 
-  Contents contents_;  // Its blocks are in the order of their parts.
+  Contents contents_;  // The blocks are in the order of their parts.
   const std::vector<uint64_t> changed_at_;
   mutable std::vector<std::byte> scratch_;
   mutable bool damaged_ = false;

@@ -56,7 +56,7 @@ absl::Status Draft::TakeBlocks(std::string_view blocks, std::string_view bodies)
   return absl::OkStatus();
 }
 
-// A delivery brings what any of its subscribers lacks, so this one may have some of the block.
+// A delivery brings what any of its subscribers lacks, so this one may already have the block.
 absl::Status Draft::Take(const Block& block) {
   const model::Box& box = block.region.box;
   for (auto [part, end] = PartsOfEntry(arrangement().parts, block.region.entry); part < end;
@@ -81,14 +81,14 @@ absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
   if (reused_[place.file] && left_.ChecksumOf(part, box) == block.checksum) return true;
   const std::optional<std::span<const std::byte>> start =
       block.is_whole() ? block.body : InBase(part, box);
-  // A block that only asks is often not there, and must then cost the disk nothing.
+  // A block with no body is often not in the base, and must then cost the disk nothing.
   const bool asks = block.body.empty();
   if (!start || (asks && model::Checksum(*start) != block.checksum)) return false;
   const model::Box& held = arrangement().parts[part].box;
   const model::Interval extent = model::ExtentIn(held, box);
   BANYAN_RETURN_IF_ERROR(contents_.files[place.file].Prepare(
       {place.offset + extent.first, place.offset + extent.end}));
-  // It is built where it belongs, unless a wrong one could spoil bytes that have come.
+  // The block is built in place, unless a wrong one could spoil bytes that have come.
   const bool in_place = extent.size() == start->size() && progress_[part].lacking.Has(box);
   if (!in_place) rebuilt_.resize(start->size());
   const std::span<std::byte> bytes(

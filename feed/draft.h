@@ -1,5 +1,5 @@
-// A version that a subscriber is putting together, beside the last. It outlasts a delivery that
-// breaks off, so that the next brings only the rest.
+// A Draft is a version that a subscriber is putting together, beside the last. It outlasts a
+// delivery that breaks off, so that the next brings only the rest.
 #pragma once
 
 #include <cstdint>
@@ -14,23 +14,23 @@ namespace banyan::feed {
 
 class Draft {
  public:
-  // Its files may have held an earlier version. `left` then knows that one's blocks, which count
-  // for the files that `reused` marks. `base` is the subscriber's version, or null.
+  // The files may have held an earlier version. `left` then knows that version's blocks, which
+  // count for the files that `reused` marks. `base` is the subscriber's version, or null.
   Draft(proto::Version version, Contents contents, Contents left, std::vector<bool> reused,
         CopyPtr base);
 
   const proto::Version& version() const { return version_; }
   const Arrangement& arrangement() const { return *contents_.arrangement; }
 
-  // Lists the regions that it lacks, all of which it then awaits.
+  // Lists the regions that the draft lacks, all of which it then awaits.
   net::Document Expect();
-  // It fails with DataLoss for a block that was damaged on its way. Changes that do not give the
-  // block's checksum leave it lacking.
+  // Fails with DataLoss for a block that was damaged on its way. Changes that do not give the
+  // block's checksum leave the block lacking.
   absl::Status TakeBlocks(std::string_view blocks, std::string_view bodies);
   bool awaits() const { return awaited_parts_ > 0; }
   bool whole() const { return lacking_parts_ == 0; }
 
-  // It must be whole.
+  // The draft must be whole.
   absl::StatusOr<std::shared_ptr<Copy>> Seal() &&;
   Contents Dismantle() && { return std::move(contents_); }
 
@@ -38,12 +38,12 @@ class Draft {
   struct Progress {
     model::BoxSet lacking;
     model::BoxSet awaited;
-    std::optional<uint32_t> in_base;  // This is the same tensor's part there.
+    std::optional<uint32_t> in_base;  // The same tensor has this part in the base.
     bool changed = true;
   };
 
   absl::Status Take(const Block& block);
-  // These return whether the block is now in place, and the block's bytes in the base.
+  // Place returns whether the block is now in place. InBase returns the block's bytes in the base.
   absl::StatusOr<bool> Place(uint32_t part, const Block& block);
   std::optional<std::span<const std::byte>> InBase(uint32_t part, const model::Box& box);
   bool Differs(uint32_t part, const Block& block);
@@ -54,7 +54,7 @@ class Draft {
   std::vector<bool> reused_;
   CopyPtr base_;
   const MappedFile* intact_ = nullptr;  // This file of the base has been checked for this frame.
-  std::vector<Progress> progress_;      // Each part has one.
+  std::vector<Progress> progress_;      // Each part has one entry.
   size_t lacking_parts_ = 0;
   size_t awaited_parts_ = 0;
   std::vector<std::byte> gathered_;

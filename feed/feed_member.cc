@@ -115,8 +115,8 @@ std::optional<net::Closure> FeedMember::OnTreeOpened(const net::TreePart& part) 
   return std::nullopt;
 }
 
-// It reports even a tree that a neighbour has closed in good order, since the scheduler may not
-// know of that.
+// Reports even a tree that a neighbour has closed in good order, since the scheduler may not know
+// of that.
 void FeedMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
   senders_.erase(tree.transfer.job);
   if (outcome()) return;

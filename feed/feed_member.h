@@ -1,5 +1,5 @@
-// What publishers and subscribers have in common: they hold versions, say which, and send them when
-// they are told to. Protocol logic, like every Member.
+// FeedMember is the base of publishers and subscribers: they hold versions, report which, and send
+// them when they are told to. Like every Member, it is protocol logic.
 #pragma once
 
 #include <map>
@@ -17,12 +17,12 @@ class FeedMember : public net::Member, private net::TransferClient {
  protected:
   FeedMember(net::MemberContext context, proto::Registration registration, proto::Role role);
 
-  // The scheduler has let it in, for the first time or again.
+  // The scheduler has admitted the member, for the first time or again.
   virtual void OnAdmitted() {}
   virtual absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) = 0;
   // Adds what only one kind of member has to say.
   virtual void Complete(proto::FeedRequest::Holdings& holdings) const = 0;
-  // It is called to receive the version, and answers with what it lacks.
+  // Prepares to receive the version, and answers the scheduler with what the member lacks.
   virtual absl::Status Expect(JobId delivery, const proto::Version& version,
                               const net::Document& manifest);
   // Returns what it knows of the changes between the two versions.
@@ -36,7 +36,7 @@ class FeedMember : public net::Member, private net::TransferClient {
     return absl::OkStatus();
   }
 
-  // It is keyed by stamp. After a change, call ReportHoldings.
+  // The images are keyed by stamp. After a change, call ReportHoldings.
   std::map<uint64_t, ImagePtr>& images() { return images_; }
   void ReportHoldings();
   void Request(proto::FeedRequest request) const;
@@ -61,7 +61,7 @@ class FeedMember : public net::Member, private net::TransferClient {
   const uint32_t parts_;
   bool admitted_ = false;
   std::map<uint64_t, ImagePtr> images_;
-  std::map<JobId, Sender> senders_;  // It is keyed by leg.
+  std::map<JobId, Sender> senders_;  // The senders are keyed by leg.
   net::RecentDocuments sent_ = net::RecentDocuments::ToScheduler();
   net::RecentDocuments received_ = net::RecentDocuments::FromScheduler();
 };

@@ -18,7 +18,7 @@ constexpr uint64_t kLeastBandCost = kKiB;
 constexpr size_t kMaxSteps = 256;
 constexpr uint64_t kSnapshotsForHistory = 4;
 constexpr uint64_t kLeastHistoryBytes = kMiB;
-// Each keeps a snapshot alive.
+// Each unfinished step keeps a snapshot alive.
 constexpr std::ptrdiff_t kMaxUnfinishedSteps = 2;
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Which units of a rank's parts have changed from each of its versions to the next. With it, the
-// newest version alone gives the changes for a subscriber that is several versions behind.
+// A History records which units of a rank's parts have changed from each version to the next. With
+// it, the newest version alone gives the changes for a subscriber that is several versions behind.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@
 
 namespace banyan::feed {
 
-// The changes from one version to the next. A band is compared when it is first asked for, so that
-// it is still in the cache when it is sent. Both snapshots are let go of once all have been.
+// A Step has the changes from one version to the next. A band is compared when first asked for, so
+// that it is still cached when it is sent. Both snapshots are freed once all bands are compared.
 class Step {
  public:
   Step(SnapshotPtr before, SnapshotPtr after);
@@ -24,7 +24,7 @@ class Step {
   bool finished() const { return after_ == nullptr; }
   uint64_t bytes() const { return bytes_; }
 
-  // It is null where the band is all new.
+  // Returns null where the band is all new.
   const Units* ChangesOf(size_t part, uint64_t band);
   // Returns the same part's number in the earlier version, if that had it.
   std::optional<size_t> Earlier(size_t part) const;
@@ -48,7 +48,7 @@ class Step {
   SnapshotPtr before_;
   SnapshotPtr after_;
   std::vector<uint32_t> earlier_;
-  std::vector<uint64_t> first_band_;  // Each part has one, and one more ends the list.
+  std::vector<uint64_t> first_band_;  // Each part has an entry, and one more ends the list.
   std::vector<Band> bands_;
   uint64_t uncompared_ = 0;
   uint64_t bytes_ = 0;
@@ -57,12 +57,12 @@ class Step {
   std::vector<uint32_t> scratch_;
 };
 
-// The steps between two versions, the newest first.
+// A Trail has the steps between two versions, the newest first.
 class Trail {
  public:
   explicit Trail(std::vector<std::shared_ptr<Step>> steps) : steps_(std::move(steps)) {}
 
-  // Lists the units that may differ in a band of the newer version. It is null where all may.
+  // Lists the units that may differ in a band of the newer version. Returns null where all may.
   const Units* ChangesOf(size_t part, uint64_t band);
 
  private:
@@ -73,11 +73,11 @@ class Trail {
 
 class History {
  public:
-  // Any image that is no snapshot ends it.
+  // An image that is not a Snapshot clears the history.
   void Add(const ImagePtr& image);
   std::optional<Trail> Between(uint64_t base, uint64_t stamp) const;
   bool finished() const;
-  // Compares some more.
+  // Compares a few more bands of the oldest unfinished step.
   void Advance();
 
  private:

@@ -1,4 +1,4 @@
-// The bytes that a member holds of one version, as a Sender reads them. They never change.
+// An Image is the bytes that a member holds of one version, for a Sender. They never change.
 #pragma once
 
 #include <cstddef>
@@ -20,13 +20,13 @@ namespace banyan::feed {
 // Parts are compared and sent in bands of at most this size.
 inline constexpr uint64_t kBandBytes = 64 * kKiB;
 
-// A box of one entry, whose bytes lie together.
+// A Part is a box of one entry, whose bytes lie together.
 struct Part {
   uint32_t entry = 0;
   model::Box box;
-  uint64_t identity = 0;  // It is that of its tensor, as in model::Entry.
+  uint64_t identity = 0;  // The identity is that of the tensor, as in model::Entry.
 };
-// They are in the order of their entries.
+// Parts are in the order of their entries.
 using Parts = std::vector<Part>;
 
 // Returns the positions of the entry's parts, as an interval.
@@ -39,23 +39,23 @@ class Image {
   virtual ~Image() = default;
 
   const proto::Version& version() const { return version_; }
-  // At a publisher's later ranks, it is empty.
+  // The manifest is empty at a publisher's ranks other than 0.
   const net::Document& manifest() const { return manifest_; }
   virtual const Parts& parts() const = 0;
-  // It is false once another program has written to its files, or a check has found damage.
+  // Returns false once another program has written to the files, or a check has found damage.
   virtual bool intact() const { return true; }
 
   // Returns the start of these bytes of the part, which may be in `scratch`.
   virtual absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
                                                 std::vector<std::byte>& scratch) const = 0;
-  // It gives all of the part's bytes, where they may be sent from the place in which they lie.
+  // Returns all of the part's bytes if they may be sent from where they lie, and otherwise null.
   virtual const std::byte* Lendable(size_t /*part*/) const { return nullptr; }
-  // It gives a band's checksum, if it has that already.
+  // Returns a band's checksum, if the image has that already.
   virtual std::optional<uint64_t> ChecksumOf(size_t /*part*/, uint64_t /*band*/) const {
     return std::nullopt;
   }
-  // Holds one more of the part's blocks against its publisher's checksum, before the part is sent.
-  // Returns the block's size, or 0 once `checked` of them are all.
+  // Checks one more of the part's blocks against its publisher's checksum, before the part is sent.
+  // Returns the block's size, or 0 once `checked` counts all of the blocks.
   virtual absl::StatusOr<uint64_t> Check(size_t /*part*/, size_t /*checked*/) const { return 0; }
 
   // Returns those of its parts from which the region is sent.

@@ -17,7 +17,7 @@ namespace {
 
 // Allocating all of a large file at once would take so long that the member passed for frozen.
 constexpr uint64_t kExtentBytes = kMiB;
-// This is MADV_POPULATE_WRITE of Linux 5.14. Older kernels refuse it, and fault page by page.
+// The value is MADV_POPULATE_WRITE of Linux 5.14. Older kernels refuse it, and fault page by page.
 constexpr int kPopulateWrite = 23;
 constexpr uint64_t kSyncedAtOnce = kMiB;
 // The disk may be this far behind. Otherwise the last sync could take as long as the whole file.

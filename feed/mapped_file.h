@@ -1,5 +1,5 @@
-// A file that is read and written as memory. Its pages stay mapped, so one that is used for a
-// second version takes no faults.
+// A MappedFile is read and written as memory. Its pages stay mapped, so a file that is used for a
+// second version takes no page faults.
 #pragma once
 
 #include <cstddef>
@@ -24,14 +24,14 @@ class MappedFile {
   const model::File& file() const { return mapping_->file; }
   std::byte* data() const { return mapping_->data; }
 
-  // It comes before these bytes are written. It finds room for them, so that a full disk is an
+  // Call Prepare before writing these bytes. It allocates room for them, so that a full disk is an
   // error and no signal, and keeps the disk close behind the writer.
   absl::Status Prepare(model::Interval bytes);
-  // It ends the writing, and waits for the disk.
+  // Ends the writing, and waits for the disk.
   absl::Status Seal();
-  // It is false once another program has written to the sealed file, which must then not be read.
+  // Returns false once another program has written to the sealed file, which must then not be read.
   bool intact() const { return file().Revision() == revision_; }
-  // Whether it may be written again without anybody seeing that.
+  // Returns whether the file may be written again without anybody seeing that.
   bool IsReusable() const { return writable_ && file().IsUnshared(); }
 
  private:
@@ -47,7 +47,7 @@ class MappedFile {
   std::unique_ptr<Mapping> mapping_;
   bool writable_;
   std::pair<int64_t, int64_t> revision_;
-  std::vector<bool> allocated_;  // It has an element for each extent.
+  std::vector<bool> allocated_;  // Each extent has one element.
   uint64_t written_ = 0;
 };
 

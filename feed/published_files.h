@@ -1,5 +1,5 @@
-// A safetensors file or a model's folder, as a publisher's share. Subscribers get its files byte
-// for byte.
+// PublishedFiles presents a safetensors file or a model's folder as a publisher's share.
+// Subscribers get its files byte for byte.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ class PublishedFiles : public std::enable_shared_from_this<PublishedFiles> {
 
   // Copies all bytes to memory, so that the files may be written over.
   absl::Status Load();
-  // One that has been loaded gives a Snapshot. Any other is read as it is sent.
+  // Returns a Snapshot after Load, and otherwise an image that reads the files as they are sent.
   ImagePtr ImageFor(const Commitment& commitment, std::shared_ptr<const Duty> duty) const;
 
  private:
@@ -38,9 +38,9 @@ class PublishedFiles : public std::enable_shared_from_this<PublishedFiles> {
   std::vector<model::FolderFile> files_;
   std::vector<std::pair<int64_t, int64_t>> revisions_;
   model::Manifest share_;
-  std::vector<Place> places_;  // Each entry has one.
+  std::vector<Place> places_;  // Each entry of the share has one place.
   std::shared_ptr<const void> memory_;
-  std::vector<const std::byte*> loaded_;  // Each file has one, once they are loaded.
+  std::vector<const std::byte*> loaded_;  // After Load, each file's bytes start here.
 };
 
 }  // namespace banyan::feed

@@ -147,7 +147,7 @@ absl::Time PublisherMember::Advance(absl::Time now) {
   } else if (absence()) {
     Answer(LateOffer());
   } else if (!std::exchange(withdrawn_, true)) {
-    // The scheduler may be committing it just now, so the answer is the scheduler's.
+    // The scheduler may be committing the offer just now, so only the scheduler can answer.
     proto::FeedRequest request;
     request.set_withdraw(true);
     Request(std::move(request));
@@ -157,7 +157,7 @@ absl::Time PublisherMember::Advance(absl::Time now) {
 
 bool PublisherMember::Reached() const {
   if (last_stamp_ == 0) return true;
-  // Its subscribers may have taken it and gone.
+  // The version's subscribers may have taken it and gone.
   if (!replicas_ && delivered_ >= last_stamp_ && reach_.behind().empty()) return true;
   return reach_.stamp() >= last_stamp_ &&
          (replicas_ ? reach_.replicas() >= *replicas_ : reach_.everywhere());

@@ -1,5 +1,5 @@
-// One rank of a publisher. A version takes two steps: Offer, and once that has been committed,
-// Hold.
+// A PublisherMember is one rank of a publisher. A version takes two steps: Offer, and once that has
+// been committed, Hold.
 #pragma once
 
 #include <optional>
@@ -17,15 +17,15 @@ class PublisherMember final : public FeedMember {
 
   PublisherMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
-  // One of these two at a time. Each fails once nothing has moved for the member's timeout.
+  // Only one Offer or AwaitSubscribers may be open. Each fails after a timeout with no progress.
   void Offer(proto::FeedRequest::Offer offer, net::Document share, OnCommitted done);
-  // Done when so many subscribers have the last version that it holds. With no number, there must
-  // be one, and all that answer must have it.
+  // Completes when `replicas` subscribers have this rank's last version. With no number, there must
+  // be a subscriber, and all that answer must have the version.
   void AwaitSubscribers(std::optional<uint32_t> replicas, Completion done);
   bool has_published() const { return last_stamp_ > 0; }
   const proto::FeedOrder::Reach& reach() const { return reach_; }
 
-  // It stands in place of an offer. The other ranks' offers of this turn fail.
+  // Gives up this turn in place of an offer. The other ranks' offers of this turn fail.
   void Pass(std::string_view why, std::optional<uint64_t> number = std::nullopt);
 
   void Hold(ImagePtr image);
@@ -60,11 +60,11 @@ class PublisherMember final : public FeedMember {
   uint64_t turn_ = 0;
   bool has_committed_ = false;
   std::string why_passed_;
-  std::optional<uint64_t> last_given_;  // The program's number for the last turn.
+  std::optional<uint64_t> last_given_;  // The program gave this number for the last turn.
   bool withdrawn_ = false;
   uint64_t last_number_ = 0;
   uint64_t last_stamp_ = 0;
-  uint64_t delivered_ = 0;  // The stamp of the newest version that has been everywhere.
+  uint64_t delivered_ = 0;  // The newest version that has reached everybody has this stamp.
   bool last_is_lost_ = false;
   uint64_t sent_bytes_ = 0;
   std::optional<absl::Time> moved_at_;

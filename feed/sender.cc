@@ -26,7 +26,7 @@ constexpr uint64_t kLeastBorrowed = kBandBytes / 2;
 // window of small changes can give a subscriber at once.
 constexpr uint64_t kWorkForCredit = 16;
 
-// Half a millisecond on a link, which is what each hop adds to the delivery.
+// A chunk takes half a millisecond on a link, which is what each hop adds to the delivery.
 uint32_t ChooseChunkBytes(const proto::FeedOrder::Send& order) {
   const double wanted = order.rate_bps() > 0 ? order.rate_bps() / 8 / 2000 : kMiB;
   const uint64_t most = std::max(order.window_bytes() / net::kChunksPerWindow, kLeastChunkBytes);

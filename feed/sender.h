@@ -1,5 +1,5 @@
-// A source's side of one leg of a delivery. It cuts what it has of the wanted regions into blocks.
-// Each frame of them goes down whichever tree has room, so faster trees carry more.
+// A Sender is a source's side of one leg of a delivery. It cuts what it has of the wanted regions
+// into blocks. Each frame of them goes down whichever tree has room, so faster trees carry more.
 #pragma once
 
 #include <cstdint>
@@ -17,13 +17,13 @@ namespace banyan::feed {
 class Sender {
  public:
   enum class Progress {
-    kWaiting,  // It needs its share, or room in a tree.
-    kYielded,  // It has stopped only so that the member can see to other work.
-    kSent,     // It says so once.
+    kWaiting,  // The sender needs its share, or room in a tree.
+    kYielded,  // The sender has stopped only so that the member can see to other work.
+    kSent,     // All has been sent. Advance returns this once.
   };
 
-  // Where the order has a base and there is no trail from that, it sends only checksums. The engine
-  // outlives it.
+  // Where the order has a base and there is no trail from that, only checksums are sent. The engine
+  // outlives the sender.
   Sender(const proto::FeedOrder::Send& order, ImagePtr image, model::Regions wanted,
          std::optional<Trail> trail, net::Engine& engine);
 
@@ -31,15 +31,15 @@ class Sender {
   // Nothing is sent before the first call.
   void SetShare(double share);
   absl::StatusOr<Progress> Advance(absl::Time now);
-  // Whether it has made all its frames.
+  // Returns whether the sender has made all its frames.
   bool exhausted() const { return next_region_ == wanted_.size() && !cut_ && parts_.size() == 0; }
 
  private:
   struct Tree {
     net::TreeKey key;
-    uint64_t submitted = 0;  // This is counted in credit.
+    uint64_t submitted = 0;  // The amount is counted in credit.
   };
-  // What is left of one part's bands that a region touches.
+  // A Cut is what is left of one part's bands that a region touches.
   struct Cut {
     size_t part;
     model::Box box;
@@ -68,17 +68,17 @@ class Sender {
   bool has_reported_ = false;
 
   size_t next_region_ = 0;
-  model::Interval parts_;  // These are left for the region before that.
+  model::Interval parts_;  // These parts are left for the region before `next_region_`.
   std::optional<Cut> cut_;
   // The image has checked so many blocks of this part, or all where there is no count.
   size_t checked_part_ = SIZE_MAX;
   std::optional<size_t> checked_blocks_;
 
-  memory::Payload open_;  // So many bytes of it are filled, with blocks of so many.
+  memory::Payload open_;  // `filled_` bytes of the open frame stand for `stands_for_` bytes.
   size_t filled_ = 0;
   uint64_t stands_for_ = 0;
-  memory::Payload loan_;    // It has all of one part.
-  memory::Payload bodies_;  // These lie in that, and go behind the open frame.
+  memory::Payload loan_;    // The loan covers all of one part.
+  memory::Payload bodies_;  // The bodies lie within `loan_`, and go behind the open frame.
   std::deque<net::Frame> ready_;
 
   absl::Time turn_;

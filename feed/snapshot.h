@@ -1,4 +1,4 @@
-// One rank's part of a version, in memory.
+// A Snapshot is one rank's part of a version, in memory.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,8 @@
 
 namespace banyan::feed {
 
-// What the scheduler has told one rank to keep of its share. Where several ranks have the same
-// bytes, each keeps some.
+// A Duty is what the scheduler has told one rank to keep of its share. Where several ranks have the
+// same bytes, each keeps some.
 struct Duty {
   // The bytes of a part lie together among those of an entry of the share.
   struct Source {
@@ -24,11 +24,11 @@ struct Duty {
                                                           const net::Document& duty);
 
   Parts parts;
-  std::vector<Source> sources;  // Each part has one.
+  std::vector<Source> sources;  // Each part has one source.
 };
 
-// The scheduler's answer to all ranks' offers. A version with no stamp was lost with a scheduler,
-// and there is nothing to hold.
+// A Commitment is the scheduler's answer to all ranks' offers. A version with no stamp was lost
+// with a scheduler, and there is nothing to hold.
 struct Commitment {
   proto::Version version;
   net::Document manifest;

@@ -13,19 +13,19 @@
 namespace banyan::feed {
 
 struct BandChecksums {
-  // It gives nothing for a part that has come into the snapshot in another way.
+  // Returns nothing for a part that has come into the snapshot in another way.
   std::optional<uint64_t> Of(size_t part, uint64_t band) const;
 
-  std::vector<uint64_t> first_band;  // Each part has one, and one more ends the list.
+  std::vector<uint64_t> first_band;  // Each part has an entry, and one more ends the list.
   std::vector<uint64_t> checksums;
 };
 
 struct PartCopy {
-  const std::byte* source = nullptr;  // If it is null, the part is left out.
+  const std::byte* source = nullptr;  // With a null source, the part is left out.
   std::byte* target = nullptr;
 };
 
-// Each part has one of the `copies`. It returns when all are done.
+// Each part has one of the `copies`. Returns when all are done.
 BandChecksums CopyParts(const Parts& parts, std::span<const PartCopy> copies);
 
 }  // namespace banyan::feed

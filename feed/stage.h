@@ -17,20 +17,20 @@ namespace banyan::feed {
 class Stage {
  public:
   Stage() = default;
-  // It shows the version that the last subscriber in the folder left, if that is undamaged.
+  // The stage shows the version that the last subscriber in the folder left, if that is undamaged.
   static absl::StatusOr<Stage> InFolder(const std::filesystem::path& folder,
                                         const std::string& feed);
 
-  // Each of these two may be null.
+  // shown() and draft() may return null.
   CopyPtr shown() const { return shown_; }
   Draft* draft() const { return draft_.get(); }
 
-  // It takes the place of any other draft.
+  // Begins a draft, in place of any other.
   absl::Status Begin(const proto::Version& version, const ArrangementPtr& arrangement);
   // The draft must be whole.
   absl::Status Show();
   void DropDraft();
-  // It is as in StageFolder.
+  // See StageFolder::Confirm.
   void Confirm(bool confirmed) const;
 
  private:

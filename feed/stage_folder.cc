@@ -13,13 +13,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kCurrent = "current";
-constexpr std::string_view kOwn = ".banyan-";  // Starts the names of all its other files.
+constexpr std::string_view kOwn = ".banyan-";  // A subscriber's other files start with this.
 constexpr std::string_view kLock = ".banyan-lock";
 constexpr std::string_view kFeed = ".banyan-feed";
 constexpr std::string_view kDraft = ".banyan-draft";
 constexpr std::string_view kSpare = ".banyan-spare";
 constexpr std::string_view kNewLink = ".banyan-link";
-// A version's own folder has these. Python's subscribers read the first three.
+// A version's own folder has these entries. Python's subscribers read the first three.
 constexpr std::string_view kFiles = "files";
 constexpr std::string_view kListing = "tensors.json";
 constexpr std::string_view kFacts = "version.json";
@@ -29,7 +29,7 @@ std::string NameOf(const proto::Version& version) {
   return absl::StrCat(kOwn, "version-", version.number(), "-", version.stamp());
 }
 
-// Returns the first name in the link's target, or none.
+// Returns the first name in the link's target, or an empty string.
 std::string TargetOf(const fs::path& link) {
   std::error_code ignored;
   const fs::path target = fs::read_symlink(link, ignored);

@@ -1,4 +1,4 @@
-// The folder in which a subscriber shows its versions. docs/publishing.md has its layout.
+// A StageFolder is where a subscriber shows its versions. docs/publishing.md has its layout.
 #pragma once
 
 #include <filesystem>
@@ -21,13 +21,13 @@ class StageFolder {
   // Returns the version that the last subscriber here left, or null. Every byte has been checked.
   std::shared_ptr<Copy> Recover();
 
-  // A draft begins with these in turn. The first takes the names from the files of `spare`, or else
-  // of the last draft, which can then be given to the new one.
+  // A draft begins with the next four methods, in turn. BeginDraft moves the files of `spare`, or
+  // else of the last draft, aside, so that Reuse can give them to the new draft.
   absl::Status BeginDraft(const Copy* spare);
-  // It returns false where the file has gone, or anybody else still has it.
+  // Returns false where the file has gone, or anybody else still has it.
   bool Reuse(const std::string& name, const MappedFile& file) const;
   absl::StatusOr<model::File> Create(const std::string& name, uint64_t bytes) const;
-  // It keeps the listing, if that is the same.
+  // Writes the listing of tensors, or with `same` keeps the old one.
   absl::Status ListTensors(const Arrangement& arrangement, bool same) const;
   void DropDraft() const;
 
@@ -46,7 +46,7 @@ class StageFolder {
 
   std::filesystem::path folder_;
   model::File lock_;
-  std::string shown_;  // It names the shown version's own folder.
+  std::string shown_;  // The shown version's own folder has this name.
   std::optional<model::File> facts_;
 };
 

@@ -46,7 +46,7 @@ void SubscriberMember::Complete(proto::FeedRequest::Holdings& holdings) const {
   }
 }
 
-// A full disk may be where its last words are to go, so it makes room first.
+// The subscriber's error may have to be logged to the full disk, so the draft is dropped first.
 absl::Status SubscriberMember::GiveUpOn(const absl::Status& cause) {
   if (cause.ok()) return cause;
   stage_.DropDraft();

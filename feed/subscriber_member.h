@@ -1,5 +1,5 @@
-// A subscriber: puts each version together beside the last, and shows it once every byte is there.
-// It also sends the version that it has to those who come later.
+// A SubscriberMember puts each version together beside the last, and shows it once every byte is
+// there. It also sends the version that it has to subscribers that come later.
 #pragma once
 
 #include <functional>
@@ -10,27 +10,27 @@
 
 namespace banyan::feed {
 
-// Says what a subscriber takes of the versions that have one manifest.
+// A Selector says what a subscriber takes of the versions that have one manifest.
 class Selector {
  public:
   virtual ~Selector() = default;
-  // It replaces any question that is still open.
+  // Replaces any question that is still open.
   virtual absl::Status Ask(model::Manifest manifest) = 0;
-  // It gives nothing until it knows.
+  // Returns nothing until the selection is known.
   virtual absl::StatusOr<std::optional<Selection>> Answer() = 0;
 };
 
 class SubscriberMember final : public FeedMember {
  public:
-  // It also gets the bytes that it took to get the version.
+  // `received_bytes` is the traffic that it took to get the version.
   using OnVersion = std::function<void(const Copy& copy, uint64_t received_bytes)>;
 
-  // Without a selector, it takes everything.
+  // Without a selector, the subscriber takes everything.
   SubscriberMember(net::MemberContext context, proto::Registration registration, Stage stage,
                    OnVersion on_version, std::unique_ptr<Selector> selector = nullptr);
 
  private:
-  // A call that waits for the selector.
+  // An OpenCall is a call of the scheduler's that waits for the selector.
   struct OpenCall {
     JobId delivery{};
     proto::Version version;
@@ -52,17 +52,17 @@ class SubscriberMember final : public FeedMember {
   absl::Status TakeFrame(const net::TreeKey& tree, const net::Frame& frame);
   absl::Status TakeBlocks(std::string_view payload, std::string_view bodies);
   absl::Status Show();
-  // Tells the scheduler why it is about to end, unless the cause is OK.
+  // Tells the scheduler why the subscriber is about to end, unless the cause is OK.
   absl::Status GiveUpOn(const absl::Status& cause);
 
   Stage stage_;
   const OnVersion on_version_;
   const std::unique_ptr<Selector> selector_;
-  ArrangementPtr arrangement_;  // It is for the last manifest.
+  ArrangementPtr arrangement_;  // The arrangement is for the last manifest.
   std::optional<OpenCall> open_call_;
-  // The stamp of its version, where it has found that in its folder, or that has been withdrawn.
+  // A version that was found in the folder, or has been withdrawn, has its stamp here.
   uint64_t unconfirmed_ = 0;
-  uint64_t received_bytes_ = 0;  // They have come for the draft.
+  uint64_t received_bytes_ = 0;  // So many bytes have come for the draft.
   // These blocks wait for their tree's next frame.
   absl::flat_hash_map<net::TreeKey, std::string> without_bodies_;
 };

@@ -1,4 +1,4 @@
-// How a parent reaches a child: by which transports, and at which addresses.
+// Chooses how a parent reaches a child: by which transports, and at which addresses.
 #pragma once
 
 #include <span>
@@ -25,7 +25,7 @@ inline HopEnd EndAt(const Peer& peer, std::string_view label) {
 
 uint32_t EnginesOf(const proto::Registration& member);
 
-// It never gives a loopback or container-bridge address to a dialer on another machine: another of
+// Never returns a loopback or container-bridge address for a dialer on another machine: another of
 // the listener's addresses stands in, or the error says which flag is needed.
 absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
                                     const proto::Registration& listener);

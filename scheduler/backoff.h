@@ -1,5 +1,5 @@
-// How long something that seems to have failed is avoided. Nothing says when it is mended, so it is
-// tried again after a term, which doubles with each relapse. A plain value.
+// A Backoff says how long something that seems to have failed is avoided. Nothing says when that is
+// mended, so it is tried again after a term, which doubles with each relapse. It is a plain value.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ class Backoff {
   absl::Duration term() const { return term_; }
   absl::Time until() const { return until_; }
   bool expired(absl::Time now) const { return now >= until_; }
-  // Another failure would then be no relapse.
+  // Returns whether so much time has passed that another failure would be no relapse.
   bool forgotten(absl::Duration first_term, absl::Time now) const {
     return now >= until_ + kMaxTerms * first_term;
   }
@@ -30,7 +30,7 @@ class Backoff {
   absl::Time until_ = absl::InfinitePast();
 };
 
-// Plans avoid it while it is `aside`.
+// Plans avoid a suspect while it is `aside`.
 struct Suspect {
   bool aside = false;
   Backoff backoff;

@@ -70,7 +70,7 @@ class RdmaPairing {
     return others.empty() ? Only(straight, is_new) : others;
   }
 
-  // These keep to one rail. A card whose partner is down stays idle.
+  // Returns pairs that keep to one rail. A card whose partner is down stays idle.
   CardPairs Straight() const {
     const auto neighbours = [&](int from, int to) {
       return Reaches(from, to) && InOneSubnet(parent_.cards(from), child_.cards(to));

@@ -1,4 +1,4 @@
-// Which of a parent's cards talks to which of a child's.
+// Chooses which of a parent's cards talks to which of a child's.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace banyan::scheduler {
 
-// Each is a position among the parent's cards and one among the child's.
+// Each pair has a position among the parent's cards and one among the child's.
 using CardPairs = std::vector<std::pair<int, int>>;
 
 bool InOneSubnet(const proto::DataAddress::Card& a, const proto::DataAddress::Card& b);
@@ -20,12 +20,12 @@ bool InOneSubnet(const proto::DataAddress::Card& a, const proto::DataAddress::Ca
 CardPairs SpreadCards(int parents, int children, const std::function<bool(int, int)>& fits);
 
 struct RdmaRails {
-  // They are as in net::DialTarget.
+  // Both lists are as in net::DialTarget.
   std::vector<net::RdmaRail> rails;
   std::vector<net::RdmaRail> spare_rails;
 };
 
-// It gives none where no two cards are of one kind.
+// Returns no rails where no two cards are of one kind.
 RdmaRails PairRdmaCards(const proto::DataAddress& parent, const proto::DataAddress& child);
 
 }  // namespace banyan::scheduler

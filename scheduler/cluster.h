@@ -1,4 +1,4 @@
-// What all jobs share. The scheduler owns it, and it outlives them.
+// The Cluster holds what all jobs share. The scheduler owns it, and it outlives the jobs.
 #pragma once
 
 #include <functional>
@@ -31,13 +31,13 @@ class Suspects {
   // The relay is avoided until it answers again.
   void SetAsideRelay(const std::string& node);
   bool IsAside(const std::string& node) const;
-  // An operator has spoken, or the relay has gone. `b` is empty for a relay.
+  // Drops a suspicion, once an operator has set the link or the relay has gone. A relay has no `b`.
   void Forget(const std::string& a, const std::string& b = "");
-  // It lets plans use the suspected links again, for a job that cannot be planned without them.
+  // Lets plans use the suspected links again, for a job that cannot be planned without them.
   // Returns whether there were any.
   bool ClearLinks();
 
-  // The scheduler's own pings make it run often enough.
+  // Poll needs no timer, since the scheduler's own pings make it run often enough.
   void Poll(absl::Time now);
 
  private:
@@ -64,9 +64,9 @@ struct Cluster {
   uint64_t stripe_bytes = 0;
   absl::Duration longest_stand;
   std::function<void(std::string_view)> log;
-  uint64_t tickets = 0;   // The last one given to a checkpoint or a fetch.
-  uint64_t far_hops = 0;  // It counts the members' reports of long round trips.
-  absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.
+  uint64_t tickets = 0;   // The last checkpoint or fetch got this ticket.
+  uint64_t far_hops = 0;  // Members have reported so many long round trips.
+  absl::btree_map<std::string, PeerPtr> relays;  // The relays are keyed by node.
   MembersByNode members;
   Refusals refusals;
   Suspects suspects{fabric, relays, first_term(), log};
@@ -84,7 +84,7 @@ struct Cluster {
   void RestoreDatagrams(Peer& peer, absl::Time now) const;
 };
 
-// How long a job that has enough workers waits for the rest.
+// Returns how long a job that has enough workers waits for the rest.
 inline absl::Duration GatheringTime(absl::Duration peer_timeout) { return peer_timeout * 3 / 10; }
 
 // Lets plans use a relay that has registered.

@@ -46,7 +46,7 @@ class Acknowledgement final : public grpc::ServerBidiReactor<proto::Empty, proto
   void OnDone() override { delete this; }
 };
 
-// Answers gRPC's health check with SERVING. Its own service would read what strangers send.
+// Answers gRPC's health check with SERVING. gRPC's own service would read what strangers send.
 class HealthAnswer final : public grpc::ServerGenericBidiReactor {
  public:
   explicit HealthAnswer(std::string_view method) {
@@ -71,7 +71,7 @@ class HealthService final : public grpc::CallbackGenericService {
   }
 };
 
-// One session. gRPC holds it until OnDone, and the event loop for as long as it has work for it.
+// gRPC holds a ServerSession until OnDone, and the event loop for as long as it has work for it.
 class ServerSession final
     : public grpc::ServerBidiReactor<proto::ClientMessage, proto::SchedulerMessage> {
  public:
@@ -185,7 +185,8 @@ class ControlServer::Service final : public proto::Control::CallbackService {
   Scheduler* scheduler = nullptr;
   const std::unique_ptr<grpc::CallbackGenericService> health = std::make_unique<HealthService>();
   std::unique_ptr<grpc::Server> server;
-  absl::flat_hash_map<MemberId, std::shared_ptr<ServerSession>> sessions;  // The loop's alone.
+  // Only the event loop's thread may use `sessions`.
+  absl::flat_hash_map<MemberId, std::shared_ptr<ServerSession>> sessions;
 
  private:
   void Deliver(MemberId id, ServerSession& session, bool open) {
@@ -220,7 +221,7 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const net::HostPort& bind, Schedu
   // Otherwise a second scheduler on the same port would silently take half of the clients.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  // What a call may send while nothing reads it.
+  // A call may send this much while nothing reads it.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * kKiB));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);

@@ -1,5 +1,5 @@
-// The scheduler's end of the gRPC control plane. It moves each session's messages between gRPC's
-// threads and the event loop, and knows nothing of their meaning.
+// ControlServer is the scheduler's end of the gRPC control plane. It moves each session's messages
+// between gRPC's threads and the event loop, and knows nothing of their meaning.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ class ControlServer final : public SchedulerOutlet {
  public:
   // `loop` outlives the server.
   explicit ControlServer(net::EventLoop& loop);
-  // Cancels every session. The loop has stopped.
+  // Cancels every session. The loop must have stopped.
   ~ControlServer();
 
   // `bind.host` is an ip. Calls `scheduler` on the loop's thread from now on. Returns the port.

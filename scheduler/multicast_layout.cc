@@ -9,7 +9,7 @@ namespace banyan::scheduler {
 namespace {
 
 struct PlannedMulticast {
-  // Returns whether there was room.
+  // Adds the switch, if there is one. Returns whether the header had room.
   bool Add(const std::optional<MulticastVertex::Switch>& added) {
     if (!added) return true;
     const size_t widest = std::max(ports, added->ports);
@@ -36,7 +36,7 @@ void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<net::
     if (vertex.reachable) leads_on[vertex.parent] = true;
   }
   std::vector<PlannedMulticast> multicasts;
-  // Each vertex's list is in the order of its part's own.
+  // Each vertex's list is in the same order as its part's `multicasts`.
   std::vector<std::vector<size_t>> multicasts_at(vertices.size());
   for (size_t index = 1; index < vertices.size(); ++index) {
     const MulticastVertex& vertex = vertices[index];

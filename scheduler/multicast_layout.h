@@ -17,8 +17,8 @@ struct MulticastVertex {
     size_t ports = 0;
   };
 
-  size_t parent = 0;       // An earlier vertex. Unused for the first.
-  size_t child = 0;        // This is its place among the parent's children.
+  size_t parent = 0;       // The parent is an earlier vertex. The first vertex has none.
+  size_t child = 0;        // The vertex has this place among its parent's children.
   bool reachable = false;  // Datagrams could take the hop from the parent,
   std::string parent_ip;   // which has this address on it.
   std::optional<Switch> replicates;

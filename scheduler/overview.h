@@ -1,4 +1,4 @@
-// A copy of what the scheduler knows at one moment, for threads that draw it or export it.
+// An Overview copies what the scheduler knows at one moment, for threads that draw or export it.
 #pragma once
 
 #include <map>
@@ -16,16 +16,16 @@ namespace banyan::scheduler {
 struct Overview {
   struct Job {
     RoundHistory history;
-    std::vector<JobTree> trees;  // The first ones, where they are very many.
-    bool booked = false;         // It is as in JobPlan.
+    std::vector<JobTree> trees;  // Of very many trees, only the first are kept.
+    bool booked = false;         // The flag is as in JobPlan.
   };
 
   absl::Time at;
   proto::Status status;
-  // It has every member's node. A link of which nothing is known has a rate of 0.
+  // The topology has every member's node. A link of which nothing is known has a rate of 0.
   planning::Topology topology;
-  std::vector<LinkTotal> totals;    // These are as in Fabric::Totals.
-  std::map<std::string, Job> jobs;  // These are the jobs that have not ended, by name.
+  std::vector<LinkTotal> totals;    // The totals are as in Fabric::Totals.
+  std::map<std::string, Job> jobs;  // The jobs that have not ended are keyed by name.
 };
 
 }  // namespace banyan::scheduler

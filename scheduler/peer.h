@@ -1,4 +1,4 @@
-// One client of the scheduler, and the way to reach it.
+// A Peer is one client of the scheduler, and a SchedulerOutlet is the way to reach it.
 #pragma once
 
 #include <cstdint>
@@ -17,40 +17,40 @@
 
 namespace banyan::scheduler {
 
-// One of a member's cards for TCP, and the node of the topology file that it leads to, if known.
+// A WiredCard is a member's card for TCP, with the topology's node that it leads to, if known.
 struct WiredCard {
   proto::DataAddress::Card card;
   std::string leads_to;
 };
 
-// Sessions and jobs share it, so that an ended job still shows its members' last reports.
+// Sessions and jobs share a Peer, so that an ended job still shows its members' last reports.
 struct Peer {
   MemberId id{};
   std::string nonce;
   bool authenticated = false;
   bool connected = true;
-  bool awaits_trace = false;  // It is the doctor's, whose Probe has its id for a ticket.
-  bool fell_silent = false;   // Its session ended that way, so it may still live.
+  bool awaits_trace = false;  // The peer is a doctor, and a Probe has its id for a ticket.
+  bool fell_silent = false;   // The session ended in silence, so the process may still live.
   absl::Time heard_at;
 
-  // Its role is unspecified in an operator's session. Its node is the topology's name for it.
+  // An operator's role is unspecified. The node is the topology's name for the peer's node.
   proto::Registration registration;
   net::JobOptions options;  // Servers and relays have none of their own.
   proto::Report report;
-  std::vector<WiredCard> cards;  // It is empty where TCP takes only its one address.
+  std::vector<WiredCard> cards;  // The list is empty where TCP takes only the peer's one address.
   uint64_t pings = 0;
   uint64_t reports = 0;
-  absl::Duration round_trip = net::kUsualRoundTrip;  // This is the longest to any of its children.
-  // It is keyed by the jobs and feeds whose datagrams have lately failed here.
+  absl::Duration round_trip = net::kUsualRoundTrip;  // The furthest child is this far away.
+  // The keys name the jobs and feeds whose datagrams have lately failed here.
   std::map<std::string, Suspect> datagram_faults;
 
   // The following fields are for a member of a job.
   bool declared = false;
-  std::optional<proto::Position> position;  // This is the latest that it has reported.
+  std::optional<proto::Position> position;  // The member last reported this position.
   std::optional<absl::Time> draining_since;
-  bool leaving = false;   // It has asked to, and will go once the job has its last round.
-  bool detached = false;  // It then counts as not having declared.
-  Suspect unreachable;    // Data has failed to reach it, and the job can do without it.
+  bool leaving = false;  // The worker has asked to leave, and will once the job has its last round.
+  bool detached = false;  // A detached worker counts as not having declared.
+  Suspect unreachable;    // Data has failed to reach the member, and the job can do without it.
 
   uint64_t identity() const { return registration.identity(); }
   Rank rank() const { return registration.rank(); }
@@ -67,12 +67,12 @@ struct Peer {
 };
 
 using PeerPtr = std::shared_ptr<Peer>;
-// It has the registered members of each node that has any, the oldest first.
+// MembersByNode lists the registered members of each node that has any, the oldest first.
 using MembersByNode = std::map<std::string, std::vector<PeerPtr>, std::less<>>;
 
 class SchedulerOutlet {
  public:
-  // Neither calls back into the scheduler. A session that is gone ignores both.
+  // Neither method calls back into the scheduler. A session that is gone ignores both.
   virtual void Send(MemberId peer, proto::SchedulerMessage message) = 0;
   // Ends the session after what has been sent.
   virtual void Close(MemberId peer) = 0;

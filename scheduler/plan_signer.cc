@@ -20,8 +20,8 @@ namespace banyan::scheduler {
 namespace {
 
 // A window should cover the round trip at the tree's rate, unless the job's windows at one relay
-// would then add up to more than the first of these, or, for a far hop, those at a host to more
-// than the second.
+// would then add up to more than kRelayBytesPerJob, or, for a far hop, those at a host to more than
+// kMemberBytes.
 constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
 constexpr uint64_t kMemberBytes = kGiB;
 // A window is only a limit, so where no rate is known, it allows for a fast link.
@@ -36,7 +36,7 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
   bool all_shared = settings.options.transport() == net::TransportChoice::kAuto;
-  // These are the most streams at any relay, and at any other node.
+  // The two counts are the most streams at any relay, and at any other node.
   std::array<uint64_t, 2> max_streams = {1, 1};
   absl::flat_hash_map<std::pair<bool, std::string_view>, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
@@ -125,7 +125,7 @@ JobTree Pruned(JobTree tree, absl::FunctionRef<bool(Rank)> is_kept) {
     if (stays[index] || leads_on[index]) leads_on[vertex.parent] = true;
   }
   JobTree own{.rate = tree.rate};
-  std::vector<uint32_t> servers(tree.vertices.size());  // Each serves a vertex's children.
+  std::vector<uint32_t> servers(tree.vertices.size());  // A vertex's children get this parent.
   for (size_t index = 0; index < tree.vertices.size(); ++index) {
     TreeVertex& vertex = tree.vertices[index];
     servers[index] = vertex.parent = servers[vertex.parent];
@@ -136,8 +136,8 @@ JobTree Pruned(JobTree tree, absl::FunctionRef<bool(Rank)> is_kept) {
   return own;
 }
 
-// The plan's workers are the places in a group. This gives them their ranks in one group, without
-// those that have left.
+// The plan's workers are the places in a group. ForGroup gives them their ranks in one group,
+// without those that have left.
 JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
   if (settings.workers_are_roots) {
     const Rank root = tree.vertices.front().index;
@@ -227,7 +227,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       .lanes = settings.lanes,
       .unbooked_lanes = settings.has_rows ? 1U : 0U,
       .window_bytes = ChooseWindow(plan, settings, cluster),
-      // Both end well before the workers' own waits do.
+      // Both waits end well before the workers' own waits do.
       .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
       .dial_timeout = std::min({settings.timeout / 2, settings.longest_dial, absl::Seconds(10)})};
   proto::Plan header;

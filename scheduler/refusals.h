@@ -1,5 +1,5 @@
-// The clients that the scheduler has lately refused. Their own errors are often in a log that
-// nobody reads, while the members that wait for them are asked why.
+// Refusals remembers the clients that the scheduler has lately refused, to tell the members that
+// wait for them. A refused client's own error is often in a log that nobody reads.
 #pragma once
 
 #include <deque>
@@ -19,7 +19,7 @@ class Refusals {
   void Add(const proto::Registration& who, const absl::Status& cause, absl::Time now);
   void ForgetOld(absl::Time now);
 
-  // Returns a clause for each of the latest that may have been meant for this job.
+  // Returns a clause for each of the latest refused clients that may have been meant for this job.
   std::vector<std::string> Describe(std::string_view job) const;
 
  private:

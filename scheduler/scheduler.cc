@@ -134,7 +134,7 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
 
 void Scheduler::OnClosed(MemberId id) { Drop(id, "died, or lost its connection to the scheduler"); }
 
-// It has missed two pings.
+// A peer is quiet once it has missed two pings.
 bool Scheduler::IsQuiet(const Peer& peer, absl::Time now) const {
   return peer.owes_report() &&
          now - peer.heard_at > cluster_.peer_timeout * 5 / (2 * kPingsPerTimeout);
@@ -298,8 +298,8 @@ absl::Time Scheduler::Poll(absl::Time real) {
     AdmitWaiting(now);
     job_due = advance();
   }
-  // It comes between one round's release and the next one's grant, where its probes may find a
-  // pause.
+  // The network is watched between one round's release and the next one's grant, where probes may
+  // find a pause.
   const absl::Time network_due = WatchNetwork(now);
   for (bool again = true; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {

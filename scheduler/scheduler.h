@@ -1,7 +1,7 @@
-// The scheduler's logic: authenticates sessions, registers relays and the members of jobs,
-// feeds and worlds, watches that they live, and passes reservations to the Fabric. It takes
-// messages and the time in and gives messages out, on one thread. All its state is soft, and time
-// in which it did not run counts against nobody.
+// The Scheduler authenticates sessions, registers relays and the members of jobs, feeds and worlds,
+// watches that they live, and passes reservations to the Fabric. It takes messages and the time in
+// and gives messages out, on one thread. All its state is soft, and time in which it did not run
+// counts against nobody.
 #pragma once
 
 #include <cstdint>
@@ -34,12 +34,12 @@ namespace banyan::scheduler {
 inline constexpr size_t kMaxJobs = 4096;
 inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr size_t kMaxSessions = 262'144;
-// Sessions that have yet to prove the token. Past this, the oldest is dropped.
+// So many sessions may have yet to prove the token. Past this, the oldest is dropped.
 inline constexpr size_t kMaxStrangers = 4096;
 
 struct SchedulerOptions {
   std::optional<planning::Topology> topology;
-  // Reads the topology file again. Null where there is none.
+  // `reload` reads the topology file again, and is null where there is no file.
   std::function<absl::StatusOr<planning::Topology>()> reload;
   bool pacing = true;
   bool discovery = true;
@@ -63,7 +63,7 @@ class Scheduler {
 
   // `id` differs from that of every earlier session, also of earlier schedulers.
   void OnOpened(MemberId id, absl::Time real);
-  // Returns whether it has proved the token. Only then may its session's messages be read.
+  // Returns whether the client has proved the token. Only then may its session's messages be read.
   bool OnHello(const proto::Hello& hello, absl::Time real);
   void OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time real);
   void OnClosed(MemberId id);
@@ -77,25 +77,25 @@ class Scheduler {
   proto::Status Status() const;
   // `then` runs in a later Poll, once the members have reported afresh.
   void WithOverview(absl::Time real, std::function<void(Overview)> then);
-  // A scheduler that is about to go calls it. Without one, shards save only when their job ends.
+  // Saves all jobs before the scheduler stops. Without a scheduler, shards save only at the end.
   void SaveAll(absl::Time real);
   bool AnyIsSaving() const;
 
  private:
   struct Arrival {
     PeerPtr peer;
-    // Who has its place, and how many pings that member had been sent when it came.
+    // `holder` has the peer's place, and had been sent `holders_pings` pings when the peer came.
     MemberId holder{};
     uint64_t holders_pings = 0;
   };
 
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
   absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
-  // It may leave the member in the lobby instead.
+  // Admits the member, or leaves it in `lobby_` until its place is free.
   absl::Status Admit(Arrival arrival, absl::Time now);
   void AdmitWaiting(absl::Time now);
   PeerPtr HolderOfPlace(const proto::Registration& registration) const;
-  // Has the job of its name give way, if it must.
+  // Has the job of the peer's name give way, if it must. Returns whether the peer must wait.
   bool AwaitsEndOfJob(const Peer& peer);
   absl::Status RegisterRelay(const PeerPtr& relay);
   absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
@@ -110,7 +110,7 @@ class Scheduler {
   void Refuse(const PeerPtr& peer, const absl::Status& cause, const proto::Registration& who);
   void Drop(MemberId id, std::string_view how);
 
-  // What the scheduler has seen elsewhere that may explain why the job lacks members.
+  // Returns what the scheduler has seen elsewhere that may explain why the job lacks members.
   std::vector<std::string> CluesFor(const Job& job) const;
   void OnCheckup(Peer& doctor, const proto::Checkup& checkup);
   proto::CheckupPaths PathsFrom(const proto::Registration& doctor) const;
@@ -125,7 +125,7 @@ class Scheduler {
   std::shared_ptr<Job> Find(JobId id) const;
   // Has the next Poll advance the job.
   void Touch(const Job& job) { due_[job.id()] = absl::InfinitePast(); }
-  // It runs the probes, and judges links.
+  // Runs the probes, and judges links.
   absl::Time WatchNetwork(absl::Time now);
   absl::Time AdvanceJobs(absl::Time now);
   void Retire(const std::shared_ptr<Job>& job);
@@ -133,12 +133,12 @@ class Scheduler {
   absl::Status JoinFeed(const PeerPtr& peer);
   absl::Status OnFeedRequest(const Peer& peer, const proto::FeedRequest& request, absl::Time now);
   void LeaveFeed(const Peer& peer);
-  // Has the next Poll advance its feed.
+  // Finds the delivery, and has the next Poll advance its feed.
   Delivery* TouchDelivery(JobId id);
   absl::Time AdvanceFeeds(absl::Time now);
 
   absl::Status JoinWorld(const PeerPtr& peer);
-  // It is null for a member that is no rank of one.
+  // Returns null for a member that is not a rank of a world.
   World* WorldOf(const Peer& peer);
   // Has the next Poll advance the group.
   Group* TouchGroup(JobId id);
@@ -154,23 +154,23 @@ class Scheduler {
   Wiring wiring_{cluster_.members};
 
   absl::btree_map<MemberId, PeerPtr> peers_;
-  absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // It is keyed by name.
+  absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // The jobs are keyed by name.
   absl::flat_hash_map<JobId, std::shared_ptr<Job>> jobs_by_id_;
   absl::flat_hash_map<MemberId, JobId> job_ids_;
   absl::flat_hash_map<uint64_t, MemberId> by_identity_;
   absl::btree_set<MemberId> strangers_;
-  std::vector<Arrival> lobby_;  // Members whose place is not free yet.
+  std::vector<Arrival> lobby_;  // These members wait for their place to be free.
   absl::btree_map<JobId, absl::Time> due_;
   std::deque<std::shared_ptr<Job>> ended_jobs_;
-  // These are kept for members that come back after their job has ended.
+  // The outcomes are kept for members that come back after their job has ended.
   std::deque<std::pair<JobId, absl::Status>> verdicts_;
   struct FeedEntry {
     std::unique_ptr<Feed> feed;
     absl::Time due = absl::InfinitePast();
-    MemberId keeper{};  // The server that has been asked to subscribe.
+    MemberId keeper{};  // This server has been asked to subscribe.
   };
-  absl::btree_map<std::string, FeedEntry> feeds_;  // It is keyed by name.
-  std::map<std::string, World> worlds_;            // It is keyed by name.
+  absl::btree_map<std::string, FeedEntry> feeds_;  // The feeds are keyed by name.
+  std::map<std::string, World> worlds_;            // The worlds are keyed by name.
   Survey survey_;
   absl::Time check_at_ = absl::InfinitePast();
 };

@@ -1,4 +1,4 @@
-// The part of Scheduler that finds a place for a member that registers.
+// This part of Scheduler finds a place for a member that registers.
 #include <algorithm>
 #include <utility>
 
@@ -48,8 +48,8 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
 
 absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
   const PeerPtr& peer = arrival.peer;
-  // One that has been restarted need not wait for a whole timeout where the last has frozen. Only
-  // the answer to a later ping shows that the last still lives, since other words may be old ones.
+  // A restarted member need not wait a whole timeout where its predecessor has frozen. Only the
+  // answer to a later ping shows that the predecessor lives, since other messages may be old.
   PeerPtr holder = HolderOfPlace(peer->registration);
   for (; holder && IsQuiet(*holder, now); holder = HolderOfPlace(peer->registration))
     Drop(holder->id, "has stopped answering, and another has come");

@@ -1,4 +1,4 @@
-// The part of Scheduler that helps to find out why a job does not start.
+// This part of Scheduler helps to find out why a job does not start.
 #include <algorithm>
 
 #include "base/text.h"

@@ -1,4 +1,4 @@
-// The part of Scheduler that passes events on to its feeds.
+// This part of Scheduler passes events on to its feeds.
 #include <algorithm>
 
 #include "base/status.h"

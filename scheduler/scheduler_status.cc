@@ -1,4 +1,4 @@
-// The part of Scheduler that takes members' reports, and says how the cluster stands.
+// This part of Scheduler takes members' reports, and says how the cluster stands.
 #include <ranges>
 
 #include "base/text.h"
@@ -22,7 +22,7 @@ std::vector<JobTree> FirstTrees(const JobPlan& plan) {
   return trees;
 }
 
-// It gives what has left the peer's node since its last report.
+// Returns what has left the peer's node since its last report.
 std::vector<proto::Report::Outflow> NewOutflows(const Peer& peer, const proto::Report& report) {
   absl::flat_hash_map<uint64_t, const proto::Report::Outflow*> earlier;
   for (const proto::Report::Outflow& each : peer.report.outflows())

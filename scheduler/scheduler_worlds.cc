@@ -1,4 +1,4 @@
-// The part of Scheduler that passes events on to its worlds.
+// This part of Scheduler passes events on to its worlds.
 #include <algorithm>
 
 #include "base/status.h"

@@ -1,5 +1,5 @@
-// Waits for fresh reports from all members, for a status or for the cause of a stall. Askers that
-// come while pings are under way share them, since a wait runs out at many workers at once.
+// A Survey waits for fresh reports from all members, for a status or the cause of a stall. Askers
+// that come while pings are under way share them, since a wait runs out at many workers at once.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,7 @@ class Survey {
  public:
   bool under_way() const { return !askers_.empty(); }
 
-  // Starts one, after `members` have been pinged.
+  // Starts a survey, after `members` have been pinged.
   void Start(std::vector<PeerPtr> members, absl::Time now, absl::Duration patience) {
     awaited_ = std::move(members);
     deadline_ = now + patience;

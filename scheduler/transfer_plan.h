@@ -1,6 +1,6 @@
-// The trees of one transfer, at the scheduler: it has the fabric plan them, signs them for their
-// roots, and finds what is to blame when one of their hops dies. A job has one for its rounds, and
-// so has each delivery of a feed, and each group of ranks.
+// A TransferPlan holds one transfer's trees at the scheduler: it has the fabric plan them, signs
+// them for their roots, and finds what is to blame when one of their hops dies. A job has one for
+// its rounds, and so has each leg of a feed's delivery, and each group of ranks.
 #pragma once
 
 #include <functional>
@@ -24,14 +24,14 @@ class TransferPlan {
   // Finds the process at a vertex that is no relay.
   using MemberAt = std::function<Peer&(const TreeVertex&)>;
 
-  // The cluster outlives it.
+  // The cluster outlives the TransferPlan.
   TransferPlan(Cluster& cluster, net::TransferId id) : cluster_(cluster), id_(id) {}
 
   // Plans anew. Where that fails for links that are only suspected, it tries those again.
   absl::Status Plan(const JobShape& shape);
   // Gives up the plan, and all that it has booked.
   void Drop() { cluster_.fabric.RemoveJob(id_.job); }
-  // The fabric may change it whenever it grants.
+  // The fabric may change the plan whenever it grants.
   const JobPlan& plan() const { return cluster_.fabric.plan(id_.job); }
 
   std::vector<proto::Status::Tree> Summarize() const;
@@ -40,13 +40,13 @@ class TransferPlan {
   absl::StatusOr<std::vector<proto::Plan>> Sign(const PlanSettings& settings,
                                                 const MemberAt& member_at);
 
-  // The next three are of the plan that was last signed. Its relays are listed by node.
+  // The next three methods describe the plan that was last signed. Its relays are keyed by node.
   const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }
-  // It is null where the plan has no process of that label.
+  // Returns null where the plan has no process of that label.
   const TreeVertex* Find(const std::string& label) const;
   std::optional<Hop> FindHop(const proto::Broken& report) const;
 
-  // After a fault, it asks the relays whether they live.
+  // Asks the relays whether they live, after a fault.
   void ProbeRelays(absl::Time now);
   // Sets aside the relays that have not answered. Until they have had time to, it returns when to
   // call again.
@@ -55,11 +55,11 @@ class TransferPlan {
   // trees have failed too.
   void Blame(const Hop& hop, bool again, absl::Time now);
 
-  // These two do all of that for a transfer that has no halt in which to hear from its members. The
-  // first notes the report's hop, and asks its ends whether they live.
+  // The next two methods do all that for a transfer that has no halt in which to hear from its
+  // members. NoteDeadHop notes the report's hop, and asks its ends whether they live.
   void NoteDeadHop(const proto::Broken& report, const MemberAt& member_at, absl::Time now);
-  // The second blames the noted hops whose ends have answered, and passes each to `blamed`. Until
-  // it can, it returns when to call again.
+  // Blames the noted hops whose ends have answered, and passes each to `blamed`. Until it can, it
+  // returns when to call again.
   std::optional<absl::Time> JudgeDeadHops(const MemberAt& member_at,
                                           absl::FunctionRef<void(const Hop&)> blamed,
                                           absl::Time now);
@@ -68,7 +68,7 @@ class TransferPlan {
   Cluster& cluster_;
   const net::TransferId id_;
   absl::btree_map<std::string, PeerPtr> relays_;
-  std::map<std::string, TreeVertex> vertices_;  // They are listed by label.
+  std::map<std::string, TreeVertex> vertices_;  // The vertices are keyed by label.
   std::optional<absl::Time> probed_at_;
   std::vector<Hop> dead_hops_;
 };

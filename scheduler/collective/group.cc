@@ -20,7 +20,7 @@ constexpr uint64_t kPlannedGrowth = 8;
 constexpr uint32_t kRollCallFanOut = 16;
 constexpr size_t kMaxRanksNamed = 8;
 
-// It is shallow, and takes no relay, because only its delay counts.
+// The roll call's tree is shallow, and takes no relay, because only its delay counts.
 JobPlan RollCallPlan(const std::vector<PeerPtr>& peers) {
   JobTree tree{.rate = Rate::Gbps(1)};
   for (uint32_t place = 0; place < peers.size(); ++place) {

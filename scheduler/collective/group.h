@@ -1,6 +1,6 @@
-// One group of a world's ranks, at the scheduler. It plans and signs the group's trees, and books
-// their bandwidth. It knows nothing of the collectives themselves, which the ranks take up again on
-// their own whenever they get new trees.
+// A Group is the scheduler's side of one group of a world's ranks. It plans and signs the group's
+// trees, and books their bandwidth. It knows nothing of the collectives themselves, which the ranks
+// take up again on their own whenever they get new trees.
 #pragma once
 
 #include <optional>
@@ -11,14 +11,14 @@
 
 namespace banyan::scheduler {
 
-// One rank's place in a world.
+// A Seat is one rank's place in a world.
 struct Seat {
-  PeerPtr peer;  // It is null until the rank has come, and stays when its session ends.
+  PeerPtr peer;  // The peer is null until the rank has come, and stays when its session ends.
   std::string how_lost;
   absl::Time gone_at = absl::InfiniteFuture();
 
   bool connected() const { return peer && peer->connected; }
-  // One that has only fallen silent may wake again.
+  // A rank that has only fallen silent has not gone, since it may wake again.
   bool has_gone() const { return peer && !peer->connected && !peer->fell_silent; }
 };
 
@@ -26,7 +26,7 @@ using Seats = std::vector<Seat>;
 
 class Group {
  public:
-  // The cluster, the world's name and its seats outlive it.
+  // The cluster, the world's name and its seats outlive the group.
   Group(Cluster& cluster, JobId id, const std::string& world, const Seats& seats,
         const std::vector<Rank>& ranks);
   Group(const Group&) = delete;
@@ -41,9 +41,9 @@ class Group {
 
   // Returns when to call again.
   absl::Time Advance(absl::Time now);
-  // It has ended, and no rank can still ask for it.
+  // Returns whether the group has ended, and no rank can still ask for it.
   bool forgotten() const;
-  // Adds its part to the description of its world.
+  // Adds the group's part to the description of its world.
   void Describe(proto::Status::Job& out) const;
 
  private:
@@ -53,8 +53,8 @@ class Group {
   struct Place {
     Rank rank;
     bool ready = false;
-    bool has_come = false;   // It has asked for the group.
-    bool has_ended = false;  // It has said so.
+    bool has_come = false;   // The rank has asked for the group.
+    bool has_ended = false;  // The rank has said that the group has ended.
   };
 
   void OnReady(Place& place, const proto::GroupRequest& request, absl::Time now);
@@ -88,13 +88,13 @@ class Group {
   Stage stage_ = Stage::kGathering;
   absl::Status outcome_;
   uint64_t epoch_ = 0;
-  uint64_t roster_ = 0;  // Ranks have had trees for this one.
+  uint64_t roster_ = 0;  // The ranks have had trees for this value of Roster().
   uint64_t faults_ = 0;
   std::string trouble_;
   absl::Time not_before_ = absl::InfinitePast();  // Reports of a fault have time to come.
   ProbeWait probe_wait_;
 
-  uint64_t planned_bytes_ = 0;  // It is 0 until a large collective has come.
+  uint64_t planned_bytes_ = 0;  // The size is 0 until a large collective has come.
   bool plans_anew_ = false;     // Otherwise new trees are those of the fabric's present plan.
   std::optional<uint64_t> signed_plan_;
   absl::Duration signed_round_trip_;

@@ -1,5 +1,5 @@
-// The ranks that have joined together for collectives, and their groups. A rank keeps its place for
-// as long as the world lasts: no other process can know how far its collectives have come.
+// A World has the ranks that have joined for collectives, and their groups. A rank keeps its place
+// for as long as the world lasts: no other process can know how far its collectives have come.
 #pragma once
 
 #include <map>
@@ -14,23 +14,23 @@ inline constexpr size_t kMaxGroupsInWorld = 65'536;
 
 class World {
  public:
-  // The cluster outlives it. `first` is the registration of its first rank.
+  // The cluster outlives the world. `first` is the registration of its first rank.
   World(Cluster& cluster, const proto::Registration& first);
 
-  // It differs from every job's, and from that of another launch's world.
+  // The name differs from every job's, and from that of another launch's world.
   static std::string NameOf(const proto::Registration& registration);
 
   absl::Status Add(const PeerPtr& peer);
   void OnLost(const Peer& peer, std::string_view how);
   absl::Status OnRequest(const Peer& peer, const proto::GroupRequest& request, absl::Time now);
-  // It is null for an unknown id. The group is due in the next Advance.
+  // Returns the group, and makes it due in the next Advance. Returns null for an unknown id.
   Group* Touch(JobId id);
 
   // Returns when to call again.
   absl::Time Advance(absl::Time now);
   bool empty() const;
   void Describe(proto::Status::Job& out) const;
-  // It is null unless some group has trees for large collectives.
+  // Returns null unless some group has trees for large collectives.
   const JobPlan* FirstPlan() const;
 
  private:
@@ -46,7 +46,7 @@ class World {
   const std::string name_;
   Seats seats_;
   std::map<JobId, Entry> groups_;
-  absl::Time due_ = absl::InfinitePast();  // This is the earliest of its groups'.
+  absl::Time due_ = absl::InfinitePast();  // No group is due before this time.
 };
 
 }  // namespace banyan::scheduler

@@ -27,7 +27,7 @@ bool Uses(const planning::Usage& usage, planning::ResourceId resource) {
   return std::ranges::binary_search(usage, resource, {}, &planning::Use::resource);
 }
 
-// The factor, at most 1, by which all of `load` must shrink to fit wherever `usage` goes.
+// Returns the factor, at most 1, by which all of `load` must shrink to fit wherever `usage` goes.
 double ShrinkToFit(const planning::Usage& usage, const std::vector<Rate>& load,
                    const std::vector<Rate>& capacity) {
   double factor = 1;
@@ -128,7 +128,7 @@ std::vector<JobId> Arbiter::InOrder(State state) const {
   return jobs;
 }
 
-// The fair share of every holder, and of the other busy jobs whose floors fit, taken in order.
+// Returns the fair share of every holder, and of the other busy jobs whose floors fit, in order.
 Arbiter::Shares Arbiter::Entitlements(absl::Time now, std::optional<JobId> widening) const {
   std::vector<JobId> jobs = InOrder(State::kHolding);
   std::vector<JobId> queue = InOrder(State::kWaiting);
@@ -195,7 +195,7 @@ void Arbiter::ReclaimFor(const planning::Usage& usage, Rate rate, const Shares& 
   }
 }
 
-// The job that holds most of a resource, or else the first that waits for it.
+// Returns the job that holds most of a resource, or else the first that waits for it.
 std::optional<JobId> Arbiter::Rival(JobId job, planning::ResourceId resource) const {
   std::optional<JobId> rival;
   Rate most;
@@ -222,7 +222,7 @@ void Arbiter::ServeQueue(absl::Time now) {
   const std::vector<JobId> queue = InOrder(State::kWaiting);
   if (queue.empty()) return;
   const Shares entitled = Entitlements(now);
-  std::vector<Rate> unpromised;  // It is empty until a job has to wait.
+  std::vector<Rate> unpromised;  // The vector is empty until a job has to wait.
   for (const JobId job : queue) {
     const Tenant& tenant = tenants_.at(job);
     const planning::Usage& usage = *tenant.claim.usage;

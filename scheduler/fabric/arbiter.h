@@ -1,4 +1,4 @@
-// Decides which requests the ledger books, and at what rates. Fabric owns one.
+// The Arbiter decides which requests the ledger books, and at what rates. Fabric owns one.
 //
 // Jobs hold a grant only during a round, so fairness is reckoned among the jobs that are busy:
 // those that hold a grant, wait for one, or have only just released one and usually come straight
@@ -24,18 +24,17 @@ namespace banyan::scheduler {
 
 struct Claim {
   std::shared_ptr<const planning::Usage> usage;
-  Rate ceiling;  // The most that the job can use.
-  Rate minimum;  // Must fit in the empty network.
+  Rate ceiling;  // The job can use at most this rate.
+  Rate minimum;  // The minimum must fit in the empty network.
   double weight = 1;
   uint64_t payload_bytes = 0;
 };
 
 struct Decision {
   JobId job{};
-  // The rate that is booked now: a new grant, or one that was cut or raised in mid-round.
+  // This rate is booked now, as a new grant or one that was cut or raised in mid-round.
   std::optional<Rate> rate;
-  // If it is not granted, the job waits for this resource, which `rival` holds or has asked for
-  // first.
+  // Without a rate, the job waits for this resource, which `rival` holds or has asked for first.
   planning::ResourceId resource = 0;
   std::optional<JobId> rival;
 };
@@ -54,14 +53,13 @@ class Arbiter {
   void Release(JobId job, absl::Time now);
   void Remove(JobId job);
 
-  // It takes over a changed network. `translate` renumbers a usage. Grants that no longer fit are
-  // cut.
+  // Takes over a changed network. `translate` renumbers a usage. Grants that no longer fit are cut.
   void Rebase(std::vector<Rate> capacities,
               const std::function<planning::Usage(const planning::Usage&)>& translate);
 
   // Expires leases and serves the queue. It reports a wait again whenever anything has changed.
   std::vector<Decision> Serve(absl::Time now);
-  // When Serve next has work, if nothing else is called. That may be in the past.
+  // Returns when Serve next has work, if nothing else is called. That may be in the past.
   absl::Time NextDeadline() const;
 
   void SetTime(absl::Time now) { ledger_.SetTime(now); }
@@ -73,10 +71,10 @@ class Arbiter {
   struct Tenant {
     Claim claim;
     State state = State::kAway;
-    uint64_t ticket = 0;  // Orders the requests.
-    // The job was granted then, or released.
+    uint64_t ticket = 0;  // Tickets order the requests.
+    // The job was last granted or released at this time.
     absl::Time since = absl::InfiniteFuture();
-    absl::Duration last_pause;  // This is the time from a release to the next request.
+    absl::Duration last_pause;  // The job last took this long from a release to the next request.
     absl::Time busy_until = absl::InfinitePast();
     absl::Time overdue_at = absl::InfiniteFuture();
     // A grant may not rise after the network has changed, since its trees may cross a closed link.

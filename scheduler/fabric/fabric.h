@@ -1,6 +1,6 @@
-// The scheduler's view of the network: the topology, the state of its links and relays, every job's
-// plan, and the ledger of grants. The scheduler owns one and calls it from one thread. It takes the
-// time as an argument and does no I/O.
+// The Fabric is the scheduler's view of the network: the topology, the state of its links and
+// relays, every job's plan, and the ledger of grants. The scheduler owns one and calls it from one
+// thread. It takes the time as an argument and does no I/O.
 #pragma once
 
 #include <map>
@@ -26,26 +26,26 @@
 namespace banyan::scheduler {
 
 struct RoundRequest {
-  // It is false for a round in which workers only pull, which books just the downward direction.
+  // `upward` is false for a round in which workers only pull, which books just the way down.
   bool upward = true;
   // The job is in mid-round, holds a grant and needs the upward direction as well. The plan stays
   // as it is, and the answer never waits.
   bool widen = false;
-  // It is false where one worker at most sends, as in a broadcast. Trees for pulling suit that too.
+  // `averages` is false where one worker at most sends, as in a broadcast. Pull trees suit that.
   bool averages = true;
-  // It is false for a round that says nothing of those to come.
+  // `typical` is false for a round that says nothing of those to come.
   bool typical = true;
 };
 
-// The answer to a job's request.
+// An Admission is the answer to a job's request.
 struct Admission {
   JobId job{};
-  // Granted: every tree of the job's current plan may run at `share` times its rate. A job that
-  // holds a grant may be told a lower share unasked: when its round is long overdue and another job
-  // waits, when another job widens, or when a link or a relay has lost capacity. It may
+  // With a share, every tree of the job's current plan may run at `share` times its rate. A job
+  // that holds a grant may be told a lower share unasked: when its round is long overdue and
+  // another job waits, when another job widens, or when a link or a relay has lost capacity. It may
   // be told a higher one when its rivals have gone.
   std::optional<double> share;
-  // If it has no share, the request waits for this reason. It is reported again only if it changes.
+  // Without a share, the request waits for this reason, which is reported again only if it changes.
   std::string reason;
   // With an error, the request can never be served, and the job must end.
   absl::Status error;
@@ -54,13 +54,13 @@ struct Admission {
 struct LinkLoad {
   std::string from;
   std::string to;
-  Rate capacity;  // What Banyan may book.
+  Rate capacity;  // Banyan may book this much.
   Rate booked;
   planning::LinkState state = planning::LinkState::kUp;
   std::optional<Rate> derated_from;
 };
 
-// One direction of a link, since the topology or a link's state last changed.
+// A LinkTotal counts one direction of a link, since the topology or a link's state last changed.
 struct LinkTotal {
   double reserved_bytes = 0;
   double carried_bytes = 0;
@@ -74,21 +74,21 @@ class Fabric {
   Fabric(std::optional<planning::Topology> topology, absl::Duration lease, uint64_t seed);
   ~Fabric();
 
-  // The topology's name for a worker's or shard's host, or an error that names the node.
+  // Returns the topology's name for a worker's or shard's host, or an error that names the node.
   absl::StatusOr<std::string> ResolveHost(std::string_view node) const;
-  // It does the same for a relay, which may run on any node of the topology.
+  // Does the same for a relay, which may run on any node of the topology.
   absl::StatusOr<std::string> ResolveRelay(std::string_view node) const;
 
-  // These four change a job's plan at its next reservation, never in mid-round.
+  // The next four methods change a job's plan at its next reservation, never in mid-round.
   void AddRelay(std::string_view node, std::optional<Rate> throughput_cap);
   void RemoveRelay(std::string_view node);
   absl::Status SetLinkState(std::string_view a, std::string_view b, planning::LinkState state);
   // On an error, such as a host that a job uses being gone, the old topology stays in force.
   absl::Status ReplaceTopology(planning::Topology topology);
 
-  // These two do the same. The first is only for a fabric that was given no topology.
+  // Learn and Derate also take effect then. Learn is only for a fabric that was given no topology.
   void Learn(planning::LearnedTopology learned);
-  // It lowers what may be booked on one direction of a link. kUnlimited restores the link.
+  // Lowers what may be booked on one direction of a link. kUnlimited restores the link.
   void Derate(planning::ResourceId link, Rate limit);
 
   bool has_file() const { return has_file_; }
@@ -103,7 +103,7 @@ class Fabric {
   absl::Status AddJob(JobId job, JobShape shape);
   // Forgets the job, its grant and its waiting request. An unknown job is ignored.
   void RemoveJob(JobId job);
-  // It is valid until the next call that is not const.
+  // The plan is valid until the next call that is not const.
   const JobPlan& plan(JobId job) const;
   bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
@@ -114,14 +114,14 @@ class Fabric {
   // Whether traffic without a grant may come at the cost of another's grant, or of the bursts that
   // measure a derated link between rounds.
   bool contested() const;
-  // It is as in PlannedJob, and is empty for an unknown job.
+  // Returns PlannedJob::round_with_poor_shares, or nothing for an unknown job.
   std::optional<absl::Duration> RoundWithPoorShares(JobId job) const;
-  // These give the jobs that have a process on one of these hosts, and those whose plans use one of
-  // these links.
+  // JobsOn returns the jobs that span hosts and have a process on one of these. JobsOver returns
+  // the jobs whose plans use one of these links.
   std::set<JobId> JobsOn(const std::set<std::string>& hosts) const;
   std::set<JobId> JobsOver(const planning::Usage& links) const;
   bool AnyIsGranted(const std::set<JobId>& jobs) const;
-  // These jobs' requests wait, until it is called without them.
+  // Makes these jobs' requests wait, until Hold is called without them.
   void Hold(std::set<JobId> jobs, absl::Time now);
 
   // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
@@ -130,29 +130,29 @@ class Fabric {
   // Gives up the job's grant, or its place in the queue.
   void Release(JobId job, absl::Time now);
 
-  // Expires leases and serves waiting requests. Cheap when there is nothing to do.
+  // Expires leases and serves waiting requests. It is cheap when there is nothing to do.
   std::vector<Admission> Poll(absl::Time now);
   // Returns when Poll next has work, which is in the past if it has some now, and InfiniteFuture if
   // it has none.
   absl::Time NextDeadline() const;
 
-  // The summed rate of the job's trees under its grant, where it holds one.
+  // Returns the summed rate of the job's trees under its grant, where it holds one.
   std::optional<Rate> Granted(JobId job) const;
-  // Every direction of a link that is booked, derated or not up.
+  // Returns every direction of a link that is booked, derated or not up.
   std::vector<LinkLoad> Loads() const;
 
   // Counts a hop's bytes against the links that routing is assumed to take.
   void NoteCarried(std::string_view from, std::string_view to, uint64_t bytes);
-  // Two for each of the topology's links: from `a` to `b`, and back.
+  // Returns two totals for each of the topology's links: from `a` to `b`, and back.
   std::vector<LinkTotal> Totals() const;
-  // These are null where nothing is known. They are valid until the topology changes.
+  // The next two return null where nothing is known. Results are valid until the topology changes.
   const planning::Network* network() const { return network_.get(); }
   const planning::Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
 
  private:
   struct Job {
     PlannedJob planned;
-    // The request that has not been granted yet, and the last reason given for that.
+    // `waiting` is the request that has not been granted yet, and `reason` the last reason given.
     std::optional<RoundRequest> waiting;
     std::string reason;
   };
@@ -174,13 +174,13 @@ class Fabric {
   std::map<std::pair<std::string, std::string>, Rate> limits_;
   // These relays have registered, with their caps.
   std::map<std::string, std::optional<Rate>> relays_;
-  // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
+  // The links that SetLinkState closed are keyed by their ends. They stay closed in a new topology.
   std::map<std::pair<std::string, std::string>, planning::LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
   std::set<JobId> held_;
   bool rates_have_changed_ = false;  // Some link has been derated or learned, at any time.
   Arbiter arbiter_;
-  std::vector<double> carried_bytes_;   // It is indexed by resource.
+  std::vector<double> carried_bytes_;   // The counts are indexed by resource.
   std::map<JobId, Admission> answers_;  // These answers wait for the next Poll.
   // A link has been derated, and the ledger follows at the next request. Cutting the round that is
   // under way could only make it slower.

@@ -57,7 +57,7 @@ std::vector<Rate> FairShares(std::span<const Contender> contenders,
       rising.push_back(i);
       planning::AddLoad(risers[i].disputed, risers[i].pace, slope);
     }
-    // The level at which each would have to stop.
+    // Each rising contender would have to stop at its level in `stops`.
     std::vector<double> stops;
     for (const size_t i : rising) {
       double stop = contenders[i].ceiling / risers[i].pace;

@@ -1,4 +1,4 @@
-// Weighted max-min fairness between jobs whose trees are fixed.
+// FairShares computes weighted max-min fairness between jobs whose trees are fixed.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ inline constexpr double kRounding = 1e-9;
 struct Contender {
   const planning::Usage* usage = nullptr;
   Rate floor;    // All the floors must fit together.
-  Rate ceiling;  // Must fit when the contender is alone.
+  Rate ceiling;  // The ceiling must fit when the contender is alone.
   double weight = 1;
 };
 

@@ -19,7 +19,7 @@ constexpr double kFlowsPerPath = 4;
 constexpr double kNegligibleLoad = 1.0 / 32;
 constexpr double kMaxFlowsOfHop = 16;
 
-// It counts the flows for `part` of a hop, which splits no further on the links that have as much.
+// Counts the flows for `part` of a hop, which splits no further on the links that have as much.
 uint32_t FlowsFor(const planning::Network& network, std::span<const planning::Use> uses, Rate rate,
                   double part) {
   double wanted = std::min(std::ceil(rate * part / kRateOfOneFlow - 1e-6), kMaxFlowsForRate);

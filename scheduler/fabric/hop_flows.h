@@ -1,4 +1,4 @@
-// How many TCP connections each hop of a plan gets.
+// ChooseFlows decides how many TCP connections each hop of a plan gets.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace banyan::scheduler {
 
-// It gives each parent and child their number of flows.
+// HopFlows maps each parent and child to their number of flows.
 using HopFlows = absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, FlowCount>;
 
 // The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection

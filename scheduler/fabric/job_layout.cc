@@ -17,7 +17,7 @@ namespace {
 using Role = TreeVertex::Role;
 using RanksByNode = absl::flat_hash_map<planning::NodeId, std::vector<Rank>>;
 
-// Without a topology, this only sets how a payload's time weighs against a tree's depth.
+// Without a topology, this rate only sets how a payload's time weighs against a tree's depth.
 constexpr Rate kAssumedLinkRate = Rate::Gbps(25);
 
 absl::StatusOr<planning::Demand> MakeDemand(const planning::Topology& topology,

@@ -12,14 +12,14 @@
 
 namespace banyan::scheduler {
 
-// A job's trees, and what they take from the network.
+// A JobLayout has a job's trees, and what they take from the network.
 struct JobLayout {
   std::vector<double> shares;
   std::vector<std::vector<JobTree>> trees;
-  Rate rate;                 // This is the rate of all the trees.
+  Rate rate;                 // All the trees together have this rate.
   absl::Duration pull_time;  // A round that only goes down takes this long, if the job is alone.
-  // These are the loads for each unit of `rate`, in a round that goes both ways and in one that
-  // only goes down.
+  // The two usages are the loads for each unit of `rate`, in a round that goes both ways and in one
+  // that only goes down.
   std::shared_ptr<const planning::Usage> two_way;
   std::shared_ptr<const planning::Usage> downward;
 
@@ -29,14 +29,14 @@ struct JobLayout {
 };
 
 struct LayoutOptions {
-  bool upward = true;          // Which kind of round the trees should suit.
-  std::vector<double> shares;  // It is empty for a new job.
+  bool upward = true;          // The trees should suit rounds that also go up, and not only pulls.
+  std::vector<double> shares;  // A new job has no shares yet.
   uint64_t seed = 0;
-  std::span<const Rate> others;  // Other jobs' planned load, by resource. May be empty.
-  bool hidden_paths = false;     // It is as in ChooseFlows.
+  std::span<const Rate> others;  // Other jobs plan this load, by resource. It may be empty.
+  bool hidden_paths = false;     // The flag is as in ChooseFlows.
 };
 
-// The job as the planner sees it, or an error that names a node that is not a host.
+// Returns the job as the planner sees it, or an error that names a node that is not a host.
 absl::StatusOr<planning::Demand> DemandOf(const planning::Topology& topology,
                                           const JobShape& shape);
 

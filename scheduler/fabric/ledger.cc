@@ -8,7 +8,7 @@
 namespace banyan::scheduler {
 namespace {
 
-// These are fractions of a capacity.
+// Both tolerances for rounding are fractions of a capacity.
 constexpr double kCrumb = 1e-9;
 constexpr double kSliver = 1e-6;
 

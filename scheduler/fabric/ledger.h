@@ -1,5 +1,5 @@
-// What each job has booked on each resource, under leases. It has no policy, and two invariants: no
-// resource is booked beyond its capacity, and one that nobody holds reads exactly zero.
+// The Ledger records each job's leased bookings on each resource. It has no policy, and two
+// invariants: no resource is booked beyond its capacity, and one that nobody holds reads exactly 0.
 #pragma once
 
 #include <map>
@@ -23,9 +23,9 @@ class Ledger {
   // All the vectors here are indexed by resource.
   explicit Ledger(std::vector<Rate> capacities, absl::Time now = absl::UnixEpoch());
 
-  // Books all of it or nothing, and says which. The job must hold no booking.
+  // Books all of `booking` or nothing, and says which. The job must hold no booking.
   [[nodiscard]] bool Book(JobId job, Booking booking);
-  // These three ignore a job that holds no booking. Reduce never raises a rate.
+  // The next three methods ignore a job that holds no booking. Reduce never raises a rate.
   void Renew(JobId job, absl::Time expiry);
   void Reduce(JobId job, Rate rate);
   void Release(JobId job);
@@ -34,17 +34,17 @@ class Ledger {
   std::vector<JobId> Expire(absl::Time now);
   absl::Time NextExpiry() const;
 
-  // It is null if the job holds none. It is valid until the next call that is not const.
+  // Returns the job's booking, or null. It is valid until the next call that is not const.
   const Booking* Find(JobId job) const;
   const std::vector<Rate>& capacities() const { return capacities_; }
   const std::vector<Rate>& booked() const { return booked_; }
   // A sliver that rounding left over counts as nothing.
   const std::vector<Rate>& available() const { return available_; }
 
-  // The time of the changes that follow, for ReservedBits alone.
+  // Sets the time of the changes that follow, for ReservedBits alone.
   void SetTime(absl::Time now) { now_ = now; }
   absl::Time now() const { return now_; }
-  // What has been booked, summed over time.
+  // Returns what has been booked, summed over time.
   double ReservedBits(planning::ResourceId resource) const;
 
  private:

@@ -10,7 +10,7 @@
 
 namespace banyan::scheduler {
 
-// The network must outlive it.
+// The network must outlive the planner.
 class OfflinePlanner {
  public:
   explicit OfflinePlanner(const planning::Network& network)

@@ -1,4 +1,4 @@
-// What a plan's trees mean for the size of its chunks. The lead shard's sizer gets these figures.
+// The lead shard chooses the size of its chunks from these figures of a plan's trees.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,12 @@
 
 namespace banyan::scheduler {
 
-// It counts the hops from the root to the furthest vertex.
+// Counts the hops from the root to the furthest vertex.
 uint32_t Depth(const JobTree& tree);
 
-// On its way to the furthest worker, a chunk takes as long as so many do at the plan's whole rate.
-// It waits its turn among the other streams at either end of a hop, so it crosses at their mean
-// rate. With one tree, this is the tree's depth.
+// Returns a chunk's time to the furthest worker, in units of one chunk at the plan's whole rate. A
+// chunk waits its turn among the other streams at either end of a hop, so it crosses at their mean
+// rate. With one tree, the result is the tree's depth.
 double TurnsOnPath(const JobPlan& plan);
 
 // Members measure their work for a chunk of the lead's first tree. The busiest has this part of

@@ -1,5 +1,5 @@
-// One job's plan, and when it changes. Planning is lazy: a change to the network or to the set of
-// jobs only marks the plan, and the job's next request pays for a new one. Fabric owns these.
+// A PlannedJob holds one job's plan. Planning is lazy: a change to the network or to the set of
+// jobs only marks the plan, and the job's next request pays for a new one. Fabric owns each.
 #pragma once
 
 #include <cstdint>
@@ -15,19 +15,18 @@
 
 namespace banyan::scheduler {
 
-// A job is planned in these surroundings.
 struct Surroundings {
-  const planning::Network* network = nullptr;  // It is null where the job's hosts are unknown.
+  const planning::Network* network = nullptr;  // Null means that the job's hosts are unknown.
   bool booked = false;                         // The network's rates are real ones.
   bool learned = false;
-  bool derated = false;  // Some of its links are.
-  // The load of the other jobs' plans, by resource. It is asked for only when there is planning to
-  // do.
+  bool derated = false;  // Some of the network's links are derated.
+  // `others` returns the load of the other jobs' plans, by resource. It is called only when there
+  // is planning to do.
   std::function<std::vector<Rate>()> others;
 };
 
-// How many times faster a plan may run in one direction than in both, and still take no larger a
-// part of any link than it took of its busiest.
+// A OneWayGain says how many times faster a plan may run in one direction than in both, and still
+// take no larger a part of any link than it took of its busiest.
 struct OneWayGain {
   double down = 1;
   double up = 1;
@@ -47,7 +46,7 @@ class PlannedJob {
   // Links have been derated or restored, or their rates have been learned.
   void RatesChanged() { new_rates_ = true; }
   bool stale() const { return stale_ || new_rates_; }
-  // It is set while other shares would make its rounds clearly faster than this.
+  // Returns a round's present time, while other shares would make rounds clearly faster.
   std::optional<absl::Duration> round_with_poor_shares() const { return round_with_poor_shares_; }
   void Renumber(const std::function<planning::Usage(const planning::Usage&)>& translate);
 
@@ -57,7 +56,7 @@ class PlannedJob {
   // used.
   absl::Status Refresh(const Surroundings& surroundings);
 
-  // What a round under the present plan asks of the ledger.
+  // Returns what a round under the present plan asks of the ledger.
   Claim ClaimFor(bool upward, const planning::Network* network) const;
   OneWayGain GainOfOneWay(const planning::Network* network) const;
   bool UsesAny(const planning::Usage& links) const;
@@ -78,7 +77,7 @@ class PlannedJob {
   JobShape shape_;
   uint64_t seed_;
   JobPlan plan_;
-  JobLayout layout_;  // Its trees live in `plan_`.
+  JobLayout layout_;  // The layout's trees have moved to `plan_`.
   bool suits_upward_ = true;
   bool stale_ = false;
   bool new_neighbours_ = false;

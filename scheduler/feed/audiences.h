@@ -21,15 +21,15 @@ struct Lack {
 };
 
 struct Audience {
-  std::vector<uint64_t> selections;  // They are in rising order.
+  std::vector<uint64_t> selections;  // The digests are in rising order.
   net::Document regions;
   uint64_t bytes = 0;
 };
 
-// It keeps its last answer, which mostly serves the next version too.
+// An AudienceFinder keeps its last answer, which mostly serves the next version too.
 class AudienceFinder {
  public:
-  // Beyond the limit, each selection is one audience, and only the first of those are given.
+  // Beyond kMaxAudiences, each selection is one audience, and only the first of those are returned.
   absl::StatusOr<std::vector<Audience>> Find(std::vector<Lack> lacks);
 
  private:

@@ -26,7 +26,7 @@ const std::string& LaunchOf(const FeedPeer& publisher) {
   return registration.launch().empty() ? registration.process() : registration.launch();
 }
 
-// They would otherwise be joined with the other ranks' shares of the next version.
+// Stale offers would otherwise be joined with the other ranks' shares of the next version.
 void Committer::DropStaleOffers(const FeedPeers& ranks) const {
   uint64_t veterans_turn = 0;
   for (const auto& member : ranks) {
@@ -137,7 +137,7 @@ void Committer::Commit(FeedPeers ranks, const proto::Version& latest) {
     for (const auto& member : ranks) processes_.push_back(member->peer->registration.process());
     if (latest.stamp() > last_.stamp()) last_ = latest;
     const proto::FeedRequest::Offer& lead = offers.front();
-    // The clock keeps it above versions that only an absent subscriber knows of.
+    // The clock keeps the stamp above those of versions that only an absent subscriber knows of.
     last_.set_stamp(std::max(lead.clock_us(), last_.stamp() + 1));
     last_.set_number(lead.has_number() ? lead.number() : last_.number() + 1);
     last_.set_bytes((*layout)->bytes());

@@ -1,5 +1,5 @@
-// Makes versions of the offers of a publisher's ranks, and sees that each is of one call at all of
-// them. Its methods take the ranks that are there, in order.
+// A Committer makes versions of the offers of a publisher's ranks, and sees that each is of one
+// call at all of them. Its methods take the ranks that are there, in order.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ const std::string& LaunchOf(const FeedPeer& publisher);
 
 class Committer {
  public:
-  // The outlet outlives it.
+  // The outlet outlives the committer.
   explicit Committer(SchedulerOutlet& outlet) : outlet_(outlet) {}
 
   // Answers the offers whose turn some rank has passed.
@@ -27,7 +27,7 @@ class Committer {
   // holds.
   void Commit(FeedPeers ranks, const proto::Version& latest);
 
-  // It is that of the last version, or null.
+  // Returns the last version's manifest, or null.
   const net::Document* manifest() const { return layout_ ? &layout_->manifest() : nullptr; }
 
  private:

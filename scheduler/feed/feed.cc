@@ -168,7 +168,7 @@ absl::Time Feed::Advance(absl::Time now) {
                  [&](const auto& each) { return now - each.second.at > kCasualtiesKept; });
   absl::Time wake = newest ? FindManifest(*newest, now) : absl::InfiniteFuture();
   const bool described = newest && manifest_.digest() == newest->manifest();
-  // It goes round twice, since one that ends may leave its subscribers to another kind.
+  // The kinds come twice, since a delivery that ends may leave its subscribers to another kind.
   for (const Kind kind :
        {kChanges, kOldestChanges, kWhole, kAlone, kChanges, kOldestChanges, kWhole})
     wake = std::min(wake, AdvanceSlot(kind, described ? newest : std::nullopt, now));
@@ -232,7 +232,7 @@ absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& new
 Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Time now) const {
   Delivery::Terms terms{
       .feed = name_, .version = version, .manifest = manifest_, .ranks = PartsOf(version.stamp())};
-  // Another delivery may be calling them just now. They count as absent only if they fail it.
+  // Another delivery may be calling the ranks just now. They count as absent only if they fail it.
   if (!std::ranges::all_of(terms.ranks, &FeedPeer::answers)) {
     if (std::ranges::any_of(slots_, [](const Slot& slot) {
           return slot.delivery && slot.delivery->calls_sources();
@@ -319,7 +319,7 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
       continue;
     }
     const bool answers = member->answers() || member->receiving;
-    // One that has only just come has yet to say what it holds.
+    // A subscriber that has only just come has yet to say what it holds.
     if (answers || !member->introduced) ++awaited;
     if (casualties_.contains(member->peer->node())) continue;
     behind.push_back(absl::StrCat("the subscriber on ", member->peer->node(),

@@ -1,4 +1,4 @@
-// One feed at the scheduler: it makes versions of its publishers' offers, and sees that every
+// A Feed, at the scheduler, makes versions of its publishers' offers, and sees that every
 // subscriber gets the newest. All that it knows of versions is what its members say they hold, so a
 // restarted scheduler knows as much. The scheduler owns it and hands it its members' messages.
 #pragma once
@@ -22,11 +22,11 @@ class Feed {
   absl::Status Add(const PeerPtr& peer);
   void Remove(const Peer& peer) { members_.erase(peer.id); }
   absl::Status OnRequest(const Peer& from, const proto::FeedRequest& request, absl::Time now);
-  // Comes after any change. Returns when to call it again if nothing else happens.
+  // The scheduler calls Advance after any event, and otherwise at the time that it returns.
   absl::Time Advance(absl::Time now);
 
   Delivery* FindDelivery(JobId id) const;
-  // A publisher that keeps this one out, or null.
+  // Returns a present publisher that keeps this one out, or null.
   PeerPtr RivalOf(const proto::Registration& publisher) const;
   bool empty() const;
   void Describe(proto::Status::Feed& out) const;
@@ -46,11 +46,11 @@ class Feed {
   absl::Status OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings);
   absl::Status OnOffer(FeedPeer& member, const proto::FeedRequest::Offer& offer);
   absl::Status OnPresent(FeedPeer& member, const proto::FeedRequest::Present& present);
-  // The publisher's ranks, where all hold their parts.
+  // Returns the publisher's ranks if all hold their parts of the version, and otherwise none.
   FeedPeers PartsOf(uint64_t stamp) const;
   // Returns the newest version of which members hold every byte.
   std::optional<proto::Version> Newest() const;
-  // It sees that `manifest_` comes to be the version's, and returns when to call again.
+  // Sees that `manifest_` comes to be the version's, and returns when to call again.
   absl::Time FindManifest(const proto::Version& newest, absl::Time now);
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
   // Leaves the sinks empty where there is nothing to do.
@@ -66,10 +66,10 @@ class Feed {
   uint64_t deliveries_ = 0;
   Committer committer_{cluster_.outlet};
   net::Document manifest_;
-  uint64_t asked_ = 0;  // It has asked so often for a manifest.
+  uint64_t asked_ = 0;  // The feed has asked so often for a manifest.
   absl::Time ask_again_at_ = absl::InfinitePast();
   std::string trouble_;
-  // Subscribers that have ended with an error, by node. They count as behind for a while.
+  // Subscribers that have ended with an error are kept by node, and count as behind for a while.
   struct Casualty {
     std::string cause;
     absl::Time at;

@@ -1,4 +1,4 @@
-// A publisher's rank or a subscriber, as its feed knows it.
+// A FeedPeer is a publisher's rank or a subscriber, as its feed knows it.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 namespace banyan::scheduler {
 
 struct FeedPeer {
-  // What a subscriber takes of the versions with one manifest. Both are digests.
+  // A Selection is what a subscriber takes of the versions with one manifest. Both are digests.
   struct Selection {
     uint64_t manifest = 0;
     uint64_t selection = 0;
@@ -28,7 +28,7 @@ struct FeedPeer {
   }
   uint64_t newest_stamp() const { return holdings.empty() ? 0 : holdings.back().version().stamp(); }
   bool unconfirmed() const { return !holdings.empty() && holdings.back().unconfirmed(); }
-  // It is the version that changes may be sent against, or 0.
+  // Returns the stamp of the version that changes may be sent against, or 0.
   uint64_t base() const { return newest_stamp() == useless_base ? 0 : newest_stamp(); }
   // Whether this holder has all that a subscriber with that selection takes.
   bool Serves(uint64_t selection) const {
@@ -42,30 +42,30 @@ struct FeedPeer {
   }
 
   PeerPtr peer;
-  std::vector<proto::Holding> holdings;  // The oldest first.
-  proto::FeedRequest::Holdings said;     // This is its last, without the versions.
+  std::vector<proto::Holding> holdings;  // The oldest comes first.
+  proto::FeedRequest::Holdings said;     // The member last sent this, less the versions.
   // Whatever is packed must be told at once, and all that comes must be unpacked in order.
   net::RecentDocuments sent = net::RecentDocuments::FromScheduler();
   net::RecentDocuments received = net::RecentDocuments::ToScheduler();
-  // One that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
+  // A member that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
   // Its first holdings count as an answer.
   uint32_t open_calls = 1;
-  // Calls wait so many times longer for it, since it has been late. Otherwise one that is always a
+  // Calls wait so many times longer for a member that has been late. Otherwise one that is always a
   // little too slow would never take part.
   double slowness = 1;
   bool introduced = false;
 
-  // These two are a publisher's.
+  // Only a publisher has the next two fields.
   std::optional<proto::FeedRequest::Offer> offer;
   net::Document share;
 
-  // The rest are a subscriber's.
+  // Only a subscriber has the remaining fields.
   bool receiving = false;
-  uint64_t called_for = 0;  // This is the manifest of its last call.
+  uint64_t called_for = 0;  // The subscriber's last call had the manifest with this digest.
   Selection selected;
-  uint64_t useless_base = 0;  // Changes to this version of its own have left it lacking.
-  // It is set for one that data has failed to reach. It is served alone, so that it holds up
-  // nobody.
+  uint64_t useless_base = 0;  // Changes against this stamp have left the subscriber lacking.
+  // A subscriber that data has failed to reach is served alone from this time on, so that it holds
+  // up nobody.
   std::optional<absl::Time> alone_from;
 };
 

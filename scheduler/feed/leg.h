@@ -1,4 +1,4 @@
-// The part of a delivery that is for one audience. It has its own sources, trees and grant.
+// A Leg is the part of a delivery for one audience. It has its own sources, trees and grant.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ namespace banyan::scheduler {
 
 class Leg {
  public:
-  // The feed's name outlives it.
+  // The feed's name outlives the leg.
   Leg(Cluster& cluster, JobId id, const std::string& feed, Audience audience, FeedPeers sources,
       FeedPeers sinks);
 
@@ -27,20 +27,20 @@ class Leg {
   // Plans its trees, and asks for `part` of the feed's bandwidth.
   absl::Status Plan(double part, bool fits_probes, absl::Time now);
   void OnShare(double share);
-  // Has its sources begin, once it has a grant, and keeps that alive.
+  // Has the sources begin once the leg has a grant, and renews the grant.
   absl::Status Advance(uint64_t stamp, uint64_t base, absl::Time now);
   // Once all sources have sent their bytes, other legs may have its bandwidth.
   void OnSent(absl::Time now);
   bool LostRelay() const;
   void End();
 
-  // After a fault, these find what is to blame. The second returns when to call again.
+  // After a fault, OnBroken and Judge find what is to blame. Judge returns when to call again.
   void OnBroken(const proto::Broken& broken, absl::Time now);
   std::optional<absl::Time> Judge(absl::Time now);
 
  private:
   JobShape ShapeFor(const FeedPeers& sinks) const;
-  // It is null for a relay.
+  // Returns null for a relay.
   FeedPeer* MemberAt(const TreeVertex& vertex) const;
   TransferPlan::MemberAt Members() const;
   void SendShare() const;
@@ -54,7 +54,7 @@ class Leg {
   const FeedPeers sinks_;
   TransferPlan plan_{cluster_, {id_, net::Purpose::kDelivery}};
   std::optional<double> share_;
-  std::optional<size_t> sending_;  // It is set once its sources have begun.
+  std::optional<size_t> sending_;  // Once the sources have begun, so many are still sending.
 };
 
 }  // namespace banyan::scheduler

@@ -16,7 +16,7 @@ namespace {
 
 // Ranks that all have a part divide it where each would get at least this much.
 constexpr uint64_t kLeastDivision = 64 * kKiB;
-// Cuts within the last dimension are at multiples of this, which is one of every element's size.
+// Cuts within the last dimension are at multiples of this, which every element's size divides.
 constexpr uint64_t kCutAlignment = 24;
 
 std::string DescribeType(uint32_t rank, const model::Entry& entry) {
@@ -24,7 +24,7 @@ std::string DescribeType(uint32_t rank, const model::Entry& entry) {
                       absl::StrJoin(entry.shape, ", "), "]");
 }
 
-// It gives one of so many stretches of the box's bytes, which may be empty.
+// Returns stretch `index` of `count` stretches of the box's bytes. It may be empty.
 model::Box Division(model::Box box, uint64_t index, uint64_t count) {
   const auto cut = std::ranges::find_if(box, [](const auto& each) { return each.size() > 1; });
   const uint64_t step = cut + 1 == box.end() ? kCutAlignment : 1;
@@ -61,9 +61,9 @@ class VersionLayout::Builder {
   void Divide(uint32_t entry, std::span<const Offered> alike);
 
   const std::vector<model::Manifest> shares_;
-  std::vector<std::vector<uint32_t>> entries_;  // It maps each share's entries to the manifest's.
+  std::vector<std::vector<uint32_t>> entries_;  // Each share's entries map to the manifest's.
   model::Manifest manifest_;
-  std::vector<std::vector<Offered>> offered_;  // Each entry of the manifest has these.
+  std::vector<std::vector<Offered>> offered_;  // The offers are indexed by the manifest's entry.
   std::vector<proto::Duty> duties_;
   VersionLayout layout_;
 };
@@ -154,7 +154,7 @@ absl::StatusOr<VersionLayout> VersionLayout::Builder::Build() && {
   }
   if (layout_.bytes_ > model::kMaxModelBytes)
     return Invalid("the version is larger than the limit of ", FormatSize(model::kMaxModelBytes));
-  // Any two shards in a row are larger than the size together.
+  // Any two files in a row are together larger than max_shard_bytes.
   if (const uint64_t size = manifest_.max_shard_bytes;
       size > 0 && std::min(offered_.size(), 2 * layout_.bytes_ / size) > model::kMaxFiles)
     return Invalid("a max_shard_bytes of ", size, " may give more than ", model::kMaxFiles,

@@ -12,15 +12,15 @@
 
 namespace banyan::scheduler {
 
-// It depends on the shares alone, so it serves every version that has the same.
+// A VersionLayout depends on the shares alone, so it serves every version that has the same.
 class VersionLayout {
  public:
-  // `shares` is by rank. It refuses, by name, a tensor on whose type or shape ranks disagree, and
-  // one whose parts overlap or leave a gap.
+  // `shares` is indexed by rank. Refuses, by name, a tensor on whose type or shape ranks disagree,
+  // and one whose parts overlap or leave a gap.
   static absl::StatusOr<VersionLayout> Of(std::span<const net::Document> shares);
 
   bool IsOf(std::span<const net::Document> shares) const;
-  // It refuses, by name, a part that several ranks have with different checksums.
+  // Refuses, by name, a part that several ranks have with different checksums.
   absl::Status CheckAgreement(std::span<const proto::FeedRequest::Offer> offers) const;
 
   const net::Document& manifest() const { return manifest_; }
@@ -29,7 +29,7 @@ class VersionLayout {
 
  private:
   class Builder;
-  // An entry of one rank's share.
+  // A Source is an entry of one rank's share.
   struct Source {
     uint32_t rank = 0;
     uint32_t entry = 0;
@@ -37,10 +37,10 @@ class VersionLayout {
   struct Twins {
     Source first;
     Source second;
-    uint32_t entry = 0;  // This one is of the manifest.
+    uint32_t entry = 0;  // Both sources are this entry of the manifest.
   };
 
-  std::vector<uint64_t> shares_;  // These are their digests.
+  std::vector<uint64_t> shares_;  // Only the shares' digests are kept.
   net::Document manifest_;
   std::vector<net::Document> duties_;
   std::vector<Twins> twins_;

@@ -1,4 +1,4 @@
-// Which servers hold a halted job's shards, and which stand by. These go by the servers' positions.
+// Decides which servers hold a halted job's shards, and which stand by, from their positions.
 #pragma once
 
 #include <cstdint>
@@ -16,12 +16,12 @@ bool IsHeld(const Roster& roster, const proto::ShardAssignment& assignment);
 bool TakeOver(JobRecord& job);
 
 // Gives every empty assignment to a server, and has all start anew in this epoch, with no standby.
-// Returns false, and changes nothing, where there are too few.
+// Returns false, and changes nothing, where there are too few servers.
 bool AssignShards(JobRecord& job);
 
 // Whether some shard could have a standby, and has none.
 bool LacksStandby(const Roster& roster, absl::Time now);
-// Gives such shards one, on another node where there is a choice, and returns their numbers.
+// Gives such shards a standby, on another node where there is a choice, and returns their numbers.
 std::vector<uint32_t> AssignStandbys(JobRecord& job, absl::Time now);
 
 }  // namespace banyan::scheduler

@@ -32,7 +32,7 @@ bool MayBeSuspended(const Roster& roster) {
   return roster.workers().empty() && AllShardsMayReturn(roster);
 }
 
-// It gives nothing where there are enough workers.
+// Returns nothing where there are enough workers.
 std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
   const Roster& roster = job.roster;
   const HaltedWorkers& workers = job.workers;
@@ -63,7 +63,7 @@ bool MayWindDown(const HaltedJob& job, const Resumption& resumption) {
          !workers.ready.empty() && workers.ready.size() < options.least_workers();
 }
 
-// It is empty where the veterans can end the round that is under way.
+// Returns an empty string where the veterans can end the round that is under way.
 std::string WhyRoundStartsOver(const HaltedJob& job, const Resumption& resumption) {
   const net::IndexSet& veterans = job.workers.veterans;
   if (const net::IndexSet lost = resumption.needed.Without(veterans); !lost.empty())

@@ -1,5 +1,5 @@
-// What a halted job does next. These are pure functions of what its members have said, so a
-// Regrouping only gathers the facts and carries the step out.
+// Decide says what a halted job does next. It and its helpers are pure functions of what the
+// members have said, so a Regrouping only gathers the facts and carries the step out.
 #pragma once
 
 #include <optional>
@@ -15,17 +15,17 @@ namespace banyan::scheduler {
 inline constexpr std::string_view kWentBack =
     "a shard was lost, and the job has gone back to a checkpoint";
 
-// The workers that could take part, which leaves out those that are detached or set aside.
+// HaltedWorkers are those that could take part, and so are neither detached nor set aside.
 struct HaltedWorkers {
   static HaltedWorkers Of(const Roster& roster);
 
-  net::IndexSet veterans;  // These have the job's parameters.
-  net::IndexSet ready;     // These are the veterans, and the newcomers that have declared.
+  net::IndexSet veterans;  // Veterans have the job's parameters.
+  net::IndexSet ready;     // Veterans are ready, and so are newcomers that have declared.
   net::IndexSet undeclared;
-  std::vector<const proto::Position*> positions;  // Only veterans have one here.
+  std::vector<const proto::Position*> positions;  // Only the veterans' positions are listed.
 };
 
-// What a regrouping has learned since the last membership.
+// Findings are what a regrouping has learned since the last membership.
 struct Findings {
   bool reloaded = false;      // The shards have read a checkpoint, or have started afresh.
   bool taken_over = false;    // A standby or a move has put other servers in the shards' places.
@@ -33,16 +33,16 @@ struct Findings {
   bool new_workers = false;   // All workers are new ones, as after a launcher's restart.
   bool round_wanted = false;  // Too few workers have asked for a round.
   std::optional<absl::Time> shard_lost_at;
-  size_t closed_shards = 0;  // So many have lost their connections, and not merely fallen silent.
+  size_t closed_shards = 0;  // So many shards have lost their connections, not just fallen silent.
 };
 
 struct HaltedJob {
   const Roster& roster;
-  const proto::Membership& membership;  // Its epoch is 0 where the job has never run.
+  const proto::Membership& membership;  // The epoch is 0 where the job has never run.
   HaltedWorkers workers;
-  std::optional<Resumption> resumption;  // It is empty where some shard lacks its state.
+  std::optional<Resumption> resumption;  // There is none where some shard lacks its state.
   Findings findings;
-  // These two are as in Departures.
+  // The next two fields come from Departures::any and Departures::Excused.
   bool some_have_left = false;
   uint32_t excused = 0;
   absl::Time last_arrival = absl::InfinitePast();
@@ -80,7 +80,7 @@ using NextStep =
 
 NextStep Decide(const HaltedJob& job, absl::Time now);
 
-// It gives nothing where some shard lacks its state.
+// Returns nothing where some shard lacks its state.
 std::optional<Resumption> FindResumption(const Roster& roster, const HaltedWorkers& workers,
                                          bool reloaded);
 

@@ -1,5 +1,5 @@
-// The workers that leave a job in good order: when each may go, and what the job can still do
-// without them. The Job owns it.
+// Departures tracks the workers that leave a job in good order: when each may go, and what the job
+// can still do without them. The Job owns it.
 #pragma once
 
 #include "absl/container/btree_map.h"
@@ -30,16 +30,16 @@ class Departures {
   bool any() const { return recalled_ || !job_.roster.leavers().empty(); }
   // Whether a job that has no worker left has done all its rounds.
   bool AllRoundsDone() const;
-  // The ranks that have left a job whose rounds need only a quorum. It needs that many fewer.
+  // Returns the ranks that have left a job whose rounds need only a quorum. It needs so many fewer.
   net::IndexSet Excused() const;
   // Whether so many have left that no round can follow.
   bool Deserted() const;
-  // The error of a deserted job whose other workers want to go on.
+  // Returns the error of a deserted job whose other workers want to go on.
   absl::Status Desertion() const;
 
  private:
   JobRecord& job_;
-  // It maps each rank to the rounds that it has finished.
+  // Each leaving rank maps to the rounds that it has finished.
   absl::btree_map<Rank, uint64_t> leaving_;
   uint64_t left_after_rounds_ = 0;
   bool recalled_ = false;

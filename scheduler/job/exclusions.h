@@ -11,17 +11,17 @@ class Exclusions {
   Exclusions(JobRecord& job, HopFailures& hop_failures) : job_(job), hop_failures_(hop_failures) {}
 
   // The job's hop failures must have been judged first. Returns the worker that it has just set
-  // aside, if any. It also lets in those that have served their terms, and all where too few others
+  // aside, if any. It also lets in those whose backoff has expired, and all where too few others
   // are left.
   PeerPtr Review(absl::Time now);
-  // It sets aside a standby whose copy has failed.
+  // Sets aside a standby whose copy has failed.
   void SetAside(Peer& standby, absl::Time now) const;
 
   // Whether a worker that has declared is kept out of the job for now.
   static bool IsAside(const Peer& worker, absl::Time now) {
     return worker.unreachable.aside && !worker.unreachable.backoff.expired(now);
   }
-  // Returns when the first of those may try again.
+  // Returns when the first of the workers that are set aside may try again.
   absl::Time retry_at() const { return retry_at_; }
 
  private:

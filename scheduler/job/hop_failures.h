@@ -1,5 +1,5 @@
-// A job's broken hops: whom to blame for them, how long to wait before new trees, and when to stop
-// trying.
+// HopFailures tracks a job's broken hops: whom to blame for them, how long to wait before new
+// trees, and when to stop trying.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ class HopFailures {
 
   // `first` is true for the report that halts the job.
   void OnBroken(const proto::Broken& broken, bool first, absl::Time now);
-  // A round has ended, or a death explains what broke.
+  // Forgets the failures, since a round has ended, or a death explains what broke.
   void Clear();
   void OnLaunched(absl::Time now) { launched_at_ = now; }
 
@@ -26,10 +26,10 @@ class HopFailures {
   // again. An error means that new trees have been tried for long enough.
   absl::StatusOr<std::optional<absl::Time>> Judge(absl::Time now);
 
-  // After Judge, it gives the worker that seems to have no data path, if there is one.
+  // After Judge, returns the worker that seems to have no data path, if there is one.
   PeerPtr TakeUnreachable() { return std::exchange(unreachable_, nullptr); }
 
-  // It is empty where the last trees have done their work.
+  // The cause is empty where the last trees have done their work.
   const std::string& cause() const { return cause_; }
 
  private:

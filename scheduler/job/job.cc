@@ -124,7 +124,7 @@ void Job::GiveWayTo(const proto::Registration& worker) {
 
 absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
   BANYAN_RETURN_IF_ERROR(peer->role() == proto::ROLE_SHARD ? AddServer(peer) : AddWorker(peer));
-  // It may be large, and the job has it.
+  // The model may be large, and the job has its own copy.
   if (peer->registration.has_rejoin_state())
     peer->registration.mutable_rejoin_state()->clear_model();
   arrived_at_ = now;
@@ -367,7 +367,7 @@ absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
     wake = recalled_at_ ? AdvanceRecall(now) : AdvanceStart(now);
   while (!outcome_ && regrouping_.stage() != Stage::kNotBegun) {
     absl::StatusOr<absl::Time> next = regrouping_.Advance(now);
-    // Its shards are of no more use to a job that has done all its rounds.
+    // A job that has done all its rounds has no more use for its shards.
     if (Finished() && !keeps_checkpoints()) End(absl::OkStatus());
     BANYAN_ASSIGN_OR_RETURN(wake, std::move(next));
     const Stage stage = regrouping_.stage();
@@ -379,7 +379,7 @@ absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
   return wake;
 }
 
-// The job goes on under its last plan meanwhile.
+// Waits for the members of a recalled job to come back. They go on under the last plan meanwhile.
 absl::Time Job::AdvanceRecall(absl::Time now) {
   const Roster& roster = job_.roster;
   const auto is_back = [&](const proto::ShardAssignment& assignment) {
@@ -473,7 +473,7 @@ void Job::End(const absl::Status& cause) {
   trees_.Drop();
   job_.model.reset();
   for (const PeerPtr& member : job_.roster.All()) job_.SendEnded(*member, verdict);
-  // All of them, since one may still hold a tree of an earlier plan.
+  // All relays are told, since one may still hold a tree of an earlier plan.
   for (const auto& [node, relay] : job_.cluster.relays) job_.SendEnded(*relay, verdict);
 }
 

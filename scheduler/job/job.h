@@ -1,5 +1,5 @@
-// One job at the scheduler, through all its attempts, from its first member to its end: who may
-// join and leave, and when it regroups. The scheduler owns it and hands it its members' messages.
+// A Job is one job at the scheduler, through all its attempts. It decides who may join and leave,
+// and when to regroup. The scheduler owns it and hands it its members' messages.
 #pragma once
 
 #include <optional>
@@ -18,44 +18,44 @@ inline constexpr size_t kMaxServers = size_t{4} * net::kMaxShards;
 
 class Job {
  public:
-  // `founder` is the session that brings it about.
+  // `founder` is the session that creates the job.
   Job(Cluster& cluster, JobId id, std::string name, MemberId founder);
 
-  // From a member that comes back, before it is added. A newer membership than the job has known of
-  // counts whenever it comes.
+  // Takes in what a returning member knows, before that member is added. A newer membership than
+  // the job has known of counts whenever it comes.
   absl::Status Recall(const proto::RejoinState& rejoin_state, absl::Time now);
   // Whether the worker cannot or must not go on from this job's shards, and so needs a new job.
   bool IsSupersededBy(const proto::Registration& worker) const;
-  // Ends it for such a worker, after a last checkpoint.
+  // Ends the job for such a worker, after a last checkpoint.
   void GiveWayTo(const proto::Registration& worker);
   // An error refuses this peer, and leaves the job as it was.
   absl::Status Add(const PeerPtr& peer, absl::Time now);
   // An error refuses the sender, as in Add.
   absl::Status OnMessage(const PeerPtr& from, const proto::ClientMessage& message, absl::Time now);
-  // It is called before the report replaces the peer's last one.
+  // The scheduler calls OnReport before the report replaces the peer's last one.
   void OnReport(const Peer& from, const proto::Report& report);
   void OnBroken(const proto::Broken& broken, absl::Time now);
-  // It is called after every member has been asked for a fresh report.
-  // `clues` follow the cause in the answer.
+  // The scheduler calls OnStall after every member has been asked for a fresh report. `clues`
+  // follow the cause in the answer.
   void OnStall(const Peer& waiter, const proto::Stall& stall, std::vector<std::string> clues);
   void OnAdmission(const Admission& admission);
-  // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
+  // `how` completes "worker 3 on gpu07 ...". The peer may be any relay, used by this job or not.
   void OnLost(const Peer& peer, std::string_view how);
-  // Unless it is refused, `asker` gets its answer later.
+  // Unless the request is refused, `asker` gets its answer later.
   absl::Status Reshard(MemberId asker, const proto::Reshard& wish) {
     return regrouping_.resharding().Request(asker, wish);
   }
-  // It has a checkpoint written as soon as the round has ended, in a job that keeps them.
+  // Has a checkpoint written as soon as the round has ended, in a job that keeps them.
   void SaveSoon(absl::Time now) { save_asked_at_ = now; }
-  // Comes after any of the above. Returns when to call it again if nothing else happens.
+  // The scheduler calls Advance after any event, and otherwise at the time that it returns.
   absl::Time Advance(absl::Time now);
 
-  // It is for a worker that has declared to another Job.
+  // Has a worker that has declared to another Job declare again.
   void AskToDeclare(Peer& worker) { regrouping_.Rewind(worker, ""); }
   // Takes out the members that this job has no need of, so that they can serve another of its name.
   std::vector<PeerPtr> TakeIdleMembers();
 
-  // It gives up a job with no member left. They may only be cut off from the scheduler, and be
+  // Gives up a job with no member left. The members may only be cut off from the scheduler, and be
   // running still.
   void Forget();
 
@@ -66,7 +66,7 @@ class Job {
   bool keeps_checkpoints() const { return job_.membership.checkpoints(); }
   // Whether a checkpoint is being written, or a server waits for its last one.
   bool saving() const;
-  // Whether all that is left of it is its last checkpoint.
+  // Whether all that is left of the job is to write its last checkpoint.
   bool closing() const { return keeps_checkpoints() && Finished(); }
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
@@ -78,7 +78,7 @@ class Job {
 
   // Tells every member and relay, and frees all that the job holds. The first cause stands.
   void End(const absl::Status& cause);
-  // It does what End does, where the shards may be healthy: only the workers go at once, and the
+  // Ends the job as End does, where the shards may be healthy: only the workers go at once, and the
   // shards save.
   void Fail(const absl::Status& cause);
   absl::Status Verdict(const absl::Status& cause) const;
@@ -102,16 +102,17 @@ class Job {
   absl::Time AdvanceStragglers(absl::Time now);
   absl::Time AdvanceRecall(absl::Time now);
   absl::Time AdvanceStart(absl::Time now);
-  // It is for a job that runs or waits. Returns when to call again.
+  // Advances a job that runs or waits. Returns when to call again.
   absl::StatusOr<absl::Time> AdvanceDuties(absl::Time now);
   absl::Time AdvanceSaves(bool quiet, absl::Time now);
-  // Returns until when a checkpoint that somebody needs before going may wait for the round to end.
+  // Whether one grant may serve several rounds.
   bool GrantMayStand() const;
+  // Returns until when a checkpoint that somebody needs before going may wait for the round to end.
   absl::Time DrainDeadline() const;
-  // Both are for a job that runs and is between rounds.
+  // The next two methods are for a job that runs and is between rounds.
   bool WantsRegrouping(absl::Time now) const;
   bool MayHaveUnreachedWorkers() const;
-  // Shards go only where `saved` is set.
+  // Lets draining servers go, but shards only where `saved` is set.
   void DismissDrained(const std::optional<absl::Status>& saved);
   bool Finished() const;
   std::string DescribeStall(const Peer& waiter, const proto::Stall& stall) const;
@@ -125,20 +126,20 @@ class Job {
   Regrouping regrouping_{job_, trees_, saves_, hop_failures_, departures_};
   RoundHistory history_;
   std::optional<absl::Status> outcome_;
-  // These two are set while the shards of a job that has failed are saving.
+  // The next two fields are set while the shards of a job that has failed are saving.
   std::optional<absl::Status> failure_;
   std::optional<absl::Time> failed_at_;
 
   bool assembled_ = false;
   absl::Time arrived_at_;
-  // It is set while the job waits for the members of a run that is under way.
+  // `recalled_at_` is set while the job waits for the members of a run that is under way.
   std::optional<absl::Time> recalled_at_;
   absl::Time save_asked_at_ = absl::InfiniteFuture();
   Rank declarer_ = 0;
   std::string last_loss_;
 
-  uint64_t proven_membership_ = 0;  // The last whose trees have carried a round, by its count.
-  bool workers_gone_ = false;       // A shard has seen them all leave.
+  uint64_t proven_membership_ = 0;  // The membership with this count has carried a round.
+  bool workers_gone_ = false;       // A shard has seen all workers leave.
 };
 
 void DescribeMember(const Peer& peer, proto::Status::Member& out);

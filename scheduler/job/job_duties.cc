@@ -1,4 +1,4 @@
-// The part of Job that acts between regroupings: grants, checkpoints, and letting members go.
+// This part of Job acts between regroupings: it passes on grants, saves, and lets members go.
 #include <algorithm>
 
 #include "base/status.h"

@@ -1,4 +1,4 @@
-// What the parts of a Job share.
+// A JobRecord holds the state that the parts of a Job share.
 #pragma once
 
 #include <optional>
@@ -22,14 +22,14 @@ struct JobRecord {
   const uint64_t author;  // The memberships that are made here have this author.
   Roster roster;
   std::optional<model::Model> model;
-  proto::Membership membership;  // The latest. Its epoch is 0 until there is one.
-  uint64_t epoch = 0;            // Rises with every halt and with every change of plan.
-  uint64_t rounds = 0;           // All workers have completed this many.
+  proto::Membership membership;  // The latest membership has epoch 0 until there is one.
+  uint64_t epoch = 0;            // The epoch rises with every halt and with every change of plan.
+  uint64_t rounds = 0;           // All workers have completed this many rounds.
   bool seeded = false;           // The shards have had their initial values.
-  // This is the epoch of the membership that members have brought from another author.
+  // Members have brought a membership of this epoch from another author.
   uint64_t recalled_epoch = 0;
   uint64_t loaded_in = 0;  // See Membership.loaded_in.
-  bool replaced = false;   // Its servers are to serve another launch next.
+  bool replaced = false;   // The job's servers are to serve another launch next.
 
   bool has_membership() const { return membership.epoch() > 0; }
   bool has_own_membership() const { return membership.author() == author; }
@@ -39,7 +39,7 @@ struct JobRecord {
   void Send(const Peer& peer, proto::SchedulerMessage message) const {
     cluster.outlet.Send(peer.id, std::move(message));
   }
-  // One whose holder is away gets nothing.
+  // Sends nothing where the assignment's holder is away.
   void Send(const proto::ShardAssignment& assignment, proto::SchedulerMessage message) const {
     if (const PeerPtr holder = roster.Holder(assignment)) Send(*holder, std::move(message));
   }

@@ -1,4 +1,4 @@
-// The part of Job that says how it stands, for the status and for a wait that is long.
+// This part of Job says how the job stands, for the status and for a wait that is long.
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
@@ -9,7 +9,7 @@
 namespace banyan::scheduler {
 namespace {
 
-// Twice the median, and enough above it to be no noise.
+// A worker is slow above twice the median, and far enough above the median to be no noise.
 double SlowSeconds(const absl::btree_map<Rank, PeerPtr>& workers) {
   std::vector<double> seconds;
   for (const auto& [rank, worker] : workers)
@@ -19,7 +19,7 @@ double SlowSeconds(const absl::btree_map<Rank, PeerPtr>& workers) {
   return std::max(2 * median, median + 0.005);
 }
 
-// What an operator should know beside a job's state.
+// Adds what an operator should know beside a job's state.
 void AddNotes(const Roster& roster, const Regrouping& regrouping, std::string& detail) {
   const auto add = [&](std::string_view note) {
     absl::StrAppend(&detail, detail.empty() ? "" : "; ", note);
@@ -56,7 +56,7 @@ void Job::OnStall(const Peer& waiter, const proto::Stall& stall, std::vector<std
   OnLost(waiter, "gave up");
 }
 
-// The others need not share the fate of one that has yet to be let in.
+// A worker that has yet to be let in may time out without failing the others.
 bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
   const net::IndexSet ranks = net::RanksOf(job_.membership);
   if (regrouping_.stage() == Stage::kRunning && !ranks.Contains(waiter.rank())) return true;

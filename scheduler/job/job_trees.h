@@ -1,4 +1,4 @@
-// A job's plans and grants: what it has from the fabric, signed and sent to its shards.
+// JobTrees gets a job's plans and grants from the fabric, and signs and sends them to its shards.
 #pragma once
 
 #include <optional>
@@ -15,20 +15,20 @@ class JobTrees {
  public:
   explicit JobTrees(JobRecord& job) : job_(job) {}
 
-  // It has the job's hosts probed, unless they are known. A job's first plan should wait for that
-  // until the time that it returns, and then ask again.
+  // Has the job's hosts probed, unless they are known. A job's first plan should wait for that
+  // until the returned time, and then ask again.
   absl::Time AwaitProbes(absl::Time now);
   // Plans anew for these ranks and the holders of these assignments, and returns the shares.
   absl::StatusOr<std::vector<double>> Plan(const net::IndexSet& ranks,
                                            const std::vector<proto::ShardAssignment>& shards,
                                            const std::vector<double>& shares);
-  // Returns as many as any of the job's processes has engines, where the model is large enough.
+  // Returns as many stripes as any of the job's processes has engines, for a large enough model.
   uint32_t ChooseStripes() const;
-  // Sends that plan out, under the membership's epoch.
+  // Sends the plan out, under the membership's epoch.
   absl::Status Launch();
-  // The trees are gone, and so is all that they had booked.
+  // Gives up the trees, and all that they have booked.
   void Drop();
-  // The opening of a stream from the shard that its key names.
+  // Returns the opening of a stream from the shard that its key names.
   absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const Peer& receiver) const;
 
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
@@ -54,7 +54,7 @@ class JobTrees {
   void Describe(proto::Status::Job& out) const;
 
  private:
-  // Returns the longest that the job's processes have measured.
+  // Returns the longest round trip that the job's processes have measured.
   absl::Duration LongestRoundTrip();
   bool FitsProbes() const;
   absl::Status Publish();
@@ -62,11 +62,11 @@ class JobTrees {
   JobRecord& job_;
   TransferPlan plan_{job_.cluster, {job_.id, net::Purpose::kRound}};
   ProbeWait probe_wait_;
-  std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
-  uint64_t published_ = 0;     // The fabric's own number for the plan that the shards have.
-  absl::Duration round_trip_;  // The windows of that plan cover it.
+  std::optional<JobShape> unlaunched_;  // The fabric has planned for this, but no plan is sent yet.
+  uint64_t published_ = 0;     // The fabric has this epoch for the plan that the shards have.
+  absl::Duration round_trip_;  // The windows of that plan cover this round trip.
   absl::Duration longest_round_trip_ = net::kUsualRoundTrip;
-  uint64_t far_hops_ = 0;  // This is the cluster's count when that was last looked for.
+  uint64_t far_hops_ = 0;  // Cluster::far_hops had this value at the last LongestRoundTrip.
   std::vector<proto::Status::Tree> trees_;
   std::optional<proto::Reserve> request_;
   std::optional<double> share_;  // The lead has yet to be told of this share.

@@ -90,7 +90,7 @@ absl::StatusOr<absl::Time> Regrouping::Advance(absl::Time now) {
   return wake_;
 }
 
-// All have answered in the present stage.
+// Takes the next step, once all members have answered in the present stage.
 absl::Status Regrouping::Step(absl::Time now) {
   if (stage_ == Stage::kLoading) return OnAllLoaded(now);
   if (stage_ == Stage::kAnnouncing) return Copy();
@@ -174,11 +174,11 @@ void Regrouping::ReviseRoster(absl::Time now) {
   findings_.taken_over |= TakeOver(job_);
   if (const PeerPtr aside = exclusions_.Review(now)) {
     Rewind(*aside, "no data reaches this worker, so the job has gone on without it");
-    // It has answered this halt, and must not pass for a member of the next membership.
+    // The worker has answered this halt, and must not pass for a member of the next membership.
     return Request();
   }
   for (const auto& [rank, worker] : roster.workers()) {
-    // This one was detached when the job went back.
+    // A worker that was detached when the job went back to a checkpoint must start over.
     const std::optional<proto::Position>& position = worker->position;
     if (worker->declared && position && !position->veteran() && position->loaded_in() != 0 &&
         position->loaded_in() != job_.loaded_in)
@@ -327,7 +327,7 @@ absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption
   const bool between_rounds = resumption.terms.empty();
   new_standbys_ =
       between_rounds && now >= standby_after_ ? AssignStandbys(job_, now) : std::vector<uint32_t>();
-  // One that cannot be reached must not keep the job from running.
+  // A standby that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
   const uint32_t stripes =

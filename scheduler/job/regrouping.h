@@ -1,5 +1,5 @@
-// The one procedure by which a job starts, and goes on after any change of its members or any
-// fault:
+// A Regrouping is the one procedure by which a job starts, and goes on after any change of its
+// members or any fault:
 //
 //   halt      Every member drops its trees and says how far it has come.
 //   load      If a shard is lost and has no standby, the lead claims the checkpoint folder, and all
@@ -33,18 +33,18 @@ class Regrouping {
   enum class Stage {
     kNotBegun,    // The job's first members have not all come.
     kDue,         // The next Advance halts the members.
-    kHalting,     // It awaits any positions that it lacks, and then decides.
+    kHalting,     // The job awaits any positions that it lacks, and then decides.
     kWaiting,     // Somebody is missing. An arrival leads back to kHalting.
     kClaiming,    // The lead shard takes the checkpoint folder.
     kLoading,     // The shards read their state. This leads back to kHalting.
     kPreparing,   // The new shards of a move make room.
-    kMoving,      // They gather their state. This leads back to kHalting.
+    kMoving,      // The new shards gather their state. This leads back to kHalting.
     kAnnouncing,  // The members take the new membership.
     kCopying,     // New standbys get their state.
     kRunning,
   };
 
-  // All that it refers to outlives it.
+  // All the arguments outlive the Regrouping.
   Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, HopFailures& hop_failures,
              Departures& departures)
       : job_(job),
@@ -53,16 +53,16 @@ class Regrouping {
         hop_failures_(hop_failures),
         departures_(departures) {}
 
-  // Starts it, or starts it over.
+  // Starts a regrouping, or starts it over.
   void Request();
   // Forgets all that it has learned since the last membership, since members have brought a newer
   // one.
   void Reset();
   // Some members of the recalled membership have not come back, so a newer one may exist.
   void Doubt() { doubted_ = true; }
-  // It does what Request does, where a move is under way and cannot end.
+  // Starts over as Request does, where a move is under way and cannot end.
   void AbortMove(const absl::Status& cause);
-  // Somebody has come or declared, whom it may be waiting for.
+  // A member has come or declared, whom the regrouping may be waiting for.
   void OnArrival(absl::Time now);
   // A job that is winding down must then wait for more workers after all.
   void OnRoundWanted() { findings_.round_wanted = true; }
@@ -70,7 +70,7 @@ class Regrouping {
   void OnNewWorkers() { findings_.new_workers = true; }
   void Forget(const Peer& peer) { awaited_.erase(peer.id); }
   void OnAnswer(Peer& from, const proto::ClientMessage& message);
-  // A copy has failed, so those that have yet to get theirs are not tried again for a while.
+  // A copy has failed, so standbys that still lack their state are not tried again for a while.
   void SetAsideNewStandbys(absl::Time now);
   // Has a worker declare again.
   void Rewind(Peer& worker, std::string_view why);
@@ -81,20 +81,20 @@ class Regrouping {
 
   Resharding& resharding() { return resharding_; }
   const Resharding& resharding() const { return resharding_; }
-  // Whether it would move the shards' state, between rounds.
+  // Whether a regrouping between rounds would move the shards' state.
   bool WantsMove() const { return resharding_.wanted() && job_.seeded && !pinned(); }
   const Exclusions& exclusions() const { return exclusions_; }
-  // Whether it waits only for answers that are on their way, just after a survey.
+  // Whether the regrouping waits only for answers that are on their way, just after a survey.
   bool is_prompt() const;
   Stage stage() const { return stage_; }
-  // Whether it would give a shard a standby, between rounds.
+  // Whether a regrouping between rounds would give a shard a standby.
   bool WantsStandby(absl::Time now) const;
-  // While it waits, this says whether all shards have their state.
+  // Whether all shards have their state, while the regrouping waits.
   bool shards_whole() const { return shards_whole_; }
   // Workers have left, and too few remain for a round. They have trees only to read the state with.
   bool winding_down() const { return winding_down_; }
   uint64_t count() const { return memberships_; }
-  // Whom or what it waits for. May be empty.
+  // Says whom or what the regrouping waits for. The text may be empty.
   std::string DescribeWait() const;
 
  private:
@@ -105,7 +105,7 @@ class Regrouping {
   absl::Status Step(absl::Time now);
   void Await(const PeerPtr& peer, proto::SchedulerMessage message);
   void Halt(absl::Time now);
-  // Returns whether any had not been halted yet.
+  // Halts the members that have not been halted yet, and returns whether there were any.
   bool HaltTheRest();
   absl::Status OnAllHalted(absl::Time now);
   // Puts standbys in lost shards' places, and rewinds or lets go of the workers that cannot stay.
@@ -115,7 +115,7 @@ class Regrouping {
                              absl::Time now);
   void Load(uint64_t below);
   absl::Status OnAllLoaded(absl::Time now);
-  // Returns whether it has begun.
+  // Returns whether a move has begun.
   bool BeginMove(const HaltedWorkers& workers, const Resumption& resumption);
   void ContinueMove(absl::Time now);
   absl::Status Announce(const HaltedWorkers& workers, const Resumption& resumption, absl::Time now);
@@ -131,7 +131,7 @@ class Regrouping {
   Exclusions exclusions_{job_, hop_failures_};
 
   Stage stage_ = Stage::kNotBegun;
-  bool again_ = false;  // It starts over once all have answered the halt.
+  bool again_ = false;  // The regrouping starts over once all have answered the halt.
   absl::btree_map<MemberId, PeerPtr> awaited_;
   absl::Time wake_;
   absl::Time arrived_at_ = absl::InfinitePast();
@@ -140,12 +140,12 @@ class Regrouping {
   bool shards_whole_ = false;
   bool winding_down_ = false;
 
-  // These hold what has happened since the last membership.
+  // The following fields hold what has happened since the last membership.
   Findings findings_;
   std::vector<double> shares_;
   bool doubted_ = false;
-  std::string checkpoint_;                       // The path of the one that was loaded.
-  std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.
+  std::string checkpoint_;                       // The shards have loaded this path.
+  std::vector<std::optional<uint64_t>> loaded_;  // The shards found checkpoints of these rounds.
 
   std::vector<uint32_t> new_standbys_;
   absl::Time standby_after_ = absl::InfinitePast();

@@ -15,8 +15,8 @@ constexpr absl::Duration kFirstShiftBackoff = absl::Seconds(10);
 // The workers wait for the move, so their timeout must cover this many rounds.
 constexpr int kRoundsInTimeout = 32;
 
-// For each shard of the new layout, the old ones that have some of its state. None has no source,
-// since the count of rounds comes with it.
+// Returns, for each shard of the new layout, the old ones that have some of its state. Every new
+// shard gets a source, since the count of rounds comes with the state.
 std::vector<net::IndexSet> FindSources(const model::Model& model,
                                        std::span<const double> old_shares,
                                        std::span<const double> shares) {

@@ -1,4 +1,4 @@
-// A wish for other shards or other shares, from the request until the answer: who will hold them,
+// Resharding tracks a request for other shards or shares until it is answered: who will hold them,
 // and the orders that move the state there. A Regrouping carries it out between two rounds.
 #pragma once
 
@@ -16,21 +16,21 @@ class Resharding {
 
   Resharding(JobRecord& job, JobTrees& trees) : job_(job), trees_(trees) {}
 
-  // Unless it is refused, `asker` gets its answer later.
+  // Unless the request is refused, `asker` gets its answer later.
   absl::Status Request(MemberId asker, const proto::Reshard& wish);
-  // It wishes for new shares on the same shards, once the network has long made the present ones
-  // poor. It is for a job that runs.
+  // Requests new shares on the same shards, once the network has long made the present ones poor.
+  // The job must be running.
   void FollowNetwork(absl::Time now);
   bool wanted() const { return asker_.has_value() && assignments_.empty(); }
   bool moving() const { return !assignments_.empty() && !committed_; }
 
-  // The steps of a move, for a halted job whose shards are whole. The first is for the servers that
-  // will be shards, and the second for those that are.
+  // A move takes these steps, in a halted job whose shards are whole. Gather gives the orders for
+  // the servers that will be shards, and Scatter for those that are.
   absl::StatusOr<Orders> Gather(const net::IndexSet& ranks);
   absl::StatusOr<Orders> Scatter() const;
   std::vector<PeerPtr> Gatherers() const;
-  // All new shards must have their state. It changes the roster and the current membership,
-  // and lets the servers go that are no longer needed.
+  // All new shards must have their state. Changes the roster and the current membership, and lets
+  // the servers go that are no longer needed.
   void Commit(absl::Time now);
   void OnRunning();
 
@@ -42,15 +42,15 @@ class Resharding {
 
   JobRecord& job_;
   JobTrees& trees_;
-  std::optional<MemberId> asker_;  // It is 0 for the scheduler's own wish.
+  std::optional<MemberId> asker_;  // The id is 0 for the scheduler's own request.
   std::optional<absl::Time> poor_since_;
   Backoff shifts_;
   proto::Reshard wish_;
 
-  // These are set from Gather on.
+  // The next three fields are set from Gather on.
   std::vector<proto::ShardAssignment> assignments_;
   std::vector<double> shares_;
-  std::vector<net::IndexSet> sources_;  // It is indexed by new shard.
+  std::vector<net::IndexSet> sources_;  // The sources are indexed by new shard.
   bool committed_ = false;
 };
 

@@ -1,4 +1,4 @@
-// Where a halted job goes on, from its members' positions.
+// A Resumption says where a halted job goes on, and is found from its members' positions.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct Resumption {
   // membership, and know nothing of a round under way.
   static Resumption Find(Positions shards, Positions veterans, bool reloaded);
 
-  // These four are as in a Membership.
+  // The next four fields are as in a Membership.
   uint64_t round = 0;
   bool repair = false;
   std::string terms;
@@ -28,7 +28,7 @@ struct Resumption {
   bool owes_catch_up = false;
   // A repair needs these ranks, for a value that only they have.
   net::IndexSet needed;
-  // If it is false, the veterans must start over from the shards' state.
+  // Unless the shards' state fits them, the veterans must start over from it.
   bool fits_veterans = true;
 };
 

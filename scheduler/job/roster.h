@@ -1,4 +1,4 @@
-// Who belongs to a job, and who is missing or behind.
+// A Roster knows who belongs to a job, and who is missing or behind.
 #pragma once
 
 #include <map>
@@ -19,18 +19,18 @@ class Roster {
   absl::Status AddWorker(const PeerPtr& worker);
   // Whether the worker is of another launch than the job's, as far as both say.
   bool IsOfOtherLaunch(const proto::Registration& worker) const;
-  // Whether it is, and may therefore neither join the present workers nor supersede them.
+  // Whether the worker is of another launch, and may neither join nor supersede the present ones.
   bool IsRival(const proto::Registration& worker) const;
   void AddServer(const PeerPtr& server) { servers_.push_back(server); }
   // `how` completes "worker 3 on gpu07 ...". Returns the whole sentence.
   std::string Remove(const Peer& peer, std::string_view how);
   // The worker has been let go, and stays only for the status.
   void MarkLeft(Rank rank);
-  // It makes room for a new attempt. Returns the workers that had not left.
+  // Makes room for a new attempt. Returns the workers that had not left.
   std::vector<PeerPtr> ClearWorkers();
 
   bool empty() const { return workers_.empty() && servers_.empty(); }
-  // The terms are those of the latest worker to have come when there was none.
+  // The terms are the registration of the latest worker to have joined a job that had none.
   const proto::Registration& terms() const { return terms_; }
   void set_terms(proto::Registration terms) {
     terms_ = std::move(terms);
@@ -44,35 +44,35 @@ class Roster {
   std::vector<PeerPtr> All() const;
   net::IndexSet left() const;
   net::IndexSet detached() const;
-  // The ranks that this scheduler has never seen.
+  // Returns the ranks that this scheduler has never seen.
   net::IndexSet UnheardOf() const;
 
-  // It is indexed by shard. An assignment keeps its holder's name while that is away.
+  // Both lists are indexed by shard. An assignment keeps its holder's name while that is away.
   std::vector<proto::ShardAssignment> shards;
   std::vector<proto::ShardAssignment> standbys;
-  // It is null where the holder is away.
+  // Returns null where the holder is away.
   PeerPtr Holder(const proto::ShardAssignment& assignment) const;
   static std::optional<uint32_t> AssignedShard(
       const Peer& server, const std::vector<proto::ShardAssignment>& assignments);
-  // The servers that have no assignment and are not stopping, in the order in which they came.
+  // Returns the servers that have no assignment and are not stopping, in the order of arrival.
   std::vector<PeerPtr> Spares() const;
   // Whether a shard that is away may still live, with its state.
   bool MayReturn(uint32_t shard) const;
-  // How many of them may be shards from the start.
+  // Counts the servers that may be shards from the start.
   uint32_t CountStarters() const;
   // Returns the ranks that are not here and have not left.
   net::IndexSet AbsentRanks() const;
 
-  // "worker 3 on gpu07", "shard 1 on ps1".
+  // Returns a label such as "worker 3 on gpu07" or "shard 1 on ps1".
   std::string Label(const Peer& peer) const;
-  // "still missing ranks 1, 3 and shard 1 (...)".
+  // Returns a text such as "still missing ranks 1, 3 and shard 1 (...)".
   std::string DescribeMissing() const;
-  // What has become of the ranks that are not here, or of a shard.
+  // The next two methods say what has become of the ranks that are not here, or of a shard.
   std::string DescribeLostWorkers() const;
   std::string DescribeLostShard(uint32_t shard) const;
-  // "ranks 2-3 (on gpu02, gpu03)".
+  // Returns a text such as "ranks 2-3 (on gpu02, gpu03)".
   std::string Describe(const net::IndexSet& ranks) const;
-  // Why a wait for a round or barrier ran out, from the members' latest reports.
+  // Says why a wait for a round or barrier ran out, from the members' latest reports.
   std::string DescribeStall(const proto::Stall& stall, const Peer& waiter) const;
 
  private:
@@ -81,7 +81,7 @@ class Roster {
   absl::btree_map<Rank, PeerPtr> workers_;
   absl::btree_map<Rank, PeerPtr> leavers_;
   std::vector<PeerPtr> servers_;
-  std::vector<std::pair<Rank, std::string>> lost_workers_;  // These are in the order of their loss.
+  std::vector<std::pair<Rank, std::string>> lost_workers_;  // The earliest loss comes first.
   struct Loss {
     std::string description;
     bool silent = false;

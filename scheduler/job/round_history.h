@@ -1,4 +1,4 @@
-// How long a job's recent rounds took, as the reports of one of its workers tell it.
+// A RoundHistory keeps the times of a job's recent rounds, from the reports of one of its workers.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ class RoundHistory {
  public:
   static constexpr size_t kMaxSamples = 90;
 
-  // The mean of the rounds that ended between two reports.
+  // A Sample is the mean of the rounds that ended between two reports.
   struct Sample {
     uint64_t rounds = 0;
     proto::Phases seconds;

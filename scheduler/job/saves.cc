@@ -58,7 +58,7 @@ absl::Time Saves::Advance(Urge urge, absl::Time now) {
   return WatchTry(attempt, now);
 }
 
-// One that is overdue stays, since another would only queue behind it.
+// A try that is overdue stays, since another would only queue behind it.
 absl::Time Saves::WatchTry(Try& attempt, absl::Time now) {
   const absl::Duration timeout = job_.roster.timeout();
   if (now < started_at_ + timeout) return started_at_ + timeout;
@@ -73,7 +73,7 @@ absl::Time Saves::WatchTry(Try& attempt, absl::Time now) {
 
 std::string Saves::DescribeWait() const {
   if (!try_) return "";
-  // After the last has answered, the lead commits.
+  // After the last shard has answered, the lead commits.
   const auto& checksums = try_->checksums;
   const size_t shard =
       (std::ranges::find(checksums, std::optional<uint32_t>()) - checksums.begin()) %

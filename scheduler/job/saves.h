@@ -1,4 +1,4 @@
-// A job's checkpoints at the scheduler: when one is due, and its steps. Every shard sets its state
+// Saves decides when a job's checkpoint is due, and drives its steps. Every shard sets its state
 // aside, checking for itself that it is that of the named round, so the parts are consistent
 // whatever else goes on. Holding the next grant back only makes sure that the try succeeds.
 #pragma once
@@ -30,18 +30,18 @@ class Saves {
   enum class Urge {
     kIfAsked,  // A round may be under way.
     kIfDue,
-    // It also saves a round that has been cut short, unless that is deterministic or has tables.
+    // kNow also saves a round that has been cut short, unless that is deterministic or has tables.
     kNow,
   };
-  // Every shard's assignment has its holder. Returns when to call again.
+  // Every shard's assignment must have its holder. Returns when to call again.
   absl::Time Advance(Urge urge, absl::Time now);
 
   bool busy() const { return try_.has_value(); }
   // Whether a round that started now would spoil the try.
   bool holds() const { return try_ && try_->held < job_.roster.shards.size(); }
-  // What has come of saving the job as it is now. Empty while that is open.
+  // Returns what has come of saving the job as it is now, or nothing while that is open.
   std::optional<absl::Status> outcome() const;
-  // Who is still at the try under way, if there is one.
+  // Says who is still writing, if a try is under way.
   std::string DescribeWait() const;
   void Describe(proto::Status::Job& out) const;
 
@@ -69,12 +69,12 @@ class Saves {
   std::vector<std::pair<PeerPtr, uint64_t>> askers_;
   std::optional<Try> try_;
   std::optional<uint64_t> newest_;
-  std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
+  std::optional<uint64_t> refused_at_;  // A try has failed at this count of rounds.
   absl::Status refusal_;
   bool urgency_helps_ = false;  // A more urgent try would overcome that refusal.
-  std::string warning_;         // It warns of the values in the newest checkpoint.
-  absl::Status error_;  // This is the error of the last try that came to the disk, or was urgent.
-  // These describe the last try that set the state aside.
+  std::string warning_;         // A shard has warned of the values in the newest checkpoint.
+  absl::Status error_;  // The last try that came to the disk, or was urgent, had this outcome.
+  // The next two fields describe the last try that set the state aside.
   std::optional<uint64_t> last_rounds_;
   absl::Time last_time_;
   absl::Time started_at_;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kChecksInTimeout = 40;
 constexpr int kUnansweredChecks = 2;
-// Each costs every shard a copy of its values.
+// Each fetch costs every shard a copy of its values.
 constexpr int kMaxFetches = 4;
 
 }  // namespace

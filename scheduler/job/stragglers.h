@@ -1,5 +1,5 @@
-// The workers of a job whose rounds may skip workers, who would hold up the rest: those that stop
-// answering, and those whose hops lag. Such a worker is detached from the trees, and gets values by
+// In a job whose rounds may skip workers, Stragglers finds those that would hold up the rest: they
+// stop answering, or their hops lag. Such a worker is detached from the trees, and gets values by
 // unicast until it is tried again.
 #pragma once
 
@@ -21,16 +21,16 @@ class Stragglers {
   // Returns the workers that it has detached, without whom the job must regroup.
   std::vector<PeerPtr> Advance(absl::Time now);
   absl::Time wake() const { return wake_; }
-  // It has the shards send what has been asked for, between the rounds of a running job.
+  // Has the shards send what detached workers have asked for, between the rounds of a running job.
   void ServeFetches();
 
  private:
   struct Record {
-    int unanswered = 0;  // Checks in a row.
+    int unanswered = 0;  // The worker has left so many checks in a row unanswered.
     absl::Duration term;
     absl::Time until = absl::InfinitePast();
     bool recalled = false;
-    std::string wanted;  // Tensors.
+    std::string wanted;  // The worker has asked for these tensors, as an encoded IndexSet.
     bool fetching = false;
   };
   struct Laggard {
@@ -38,7 +38,7 @@ class Stragglers {
     uint32_t below;
   };
 
-  // How many more workers the rounds could do without. Below 0 where they lack some.
+  // Returns how many more workers the rounds could do without, or less than 0 where they lack some.
   int64_t Slack() const;
   void Detach(Peer& worker, std::string_view why, absl::Time now);
   void Tell(const Peer& worker, bool detached) const;

@@ -14,9 +14,9 @@ namespace {
 // With two hosts there is only one way to go.
 constexpr size_t kMinHostsOfJob = 3;
 constexpr size_t kMaxWishes = 64;
-constexpr size_t kMaxHostsKept = 16'384;  // Beyond it, those that have no member are forgotten.
+constexpr size_t kMaxHostsKept = 16'384;  // Beyond this, hosts with no member are forgotten.
 constexpr size_t kMaxKept =
-    256;  // This bounds the reviews, and the runs that a file is held against.
+    256;  // So many reviews are kept, and so many runs to check a file against.
 
 // A job that waits cannot wait long for others' rounds to pause.
 constexpr absl::Duration kFirstPatience = absl::Milliseconds(200);
@@ -30,7 +30,7 @@ constexpr absl::Duration kFirstReviewOfUneven = absl::Seconds(5);
 constexpr absl::Duration kMaxReview = absl::Hours(1);
 constexpr int kReviewGrowth = 8;
 
-// It is the same for the members of a host that take data by the same cards.
+// The result is the same for the members of a host that take data by the same cards.
 std::string AddressesOf(const Peer& peer) {
   const proto::DataAddress& address = peer.registration.address();
   if (address.host_only()) return "the scheduler's machine";
@@ -265,7 +265,7 @@ void Explorer::Finish(absl::Time now) {
   reviews_.push_back({run->wish.hosts, now + period, period});
 }
 
-// The scheduler's own pings make it run often enough.
+// Reviews need no timer, since the scheduler's own pings make Poll run often enough.
 void Explorer::ReviewRates(absl::Time now) {
   const auto review =
       std::ranges::find_if(reviews_, [&](const Review& each) { return each.due <= now; });

@@ -1,5 +1,5 @@
-// Decides when hosts are probed, and gives the fabric what is found. Without a topology file it
-// learns racks and rates. With one it only counts hops, to name what the file has wrong.
+// The Explorer decides when hosts are probed, and gives the fabric what is found. With no topology
+// file it learns racks and rates. With one it only counts hops, to name what the file has wrong.
 #pragma once
 
 #include <deque>
@@ -18,7 +18,7 @@
 
 namespace banyan::scheduler {
 
-// How long one first plan waits for its hosts to be probed. A plain value.
+// A ProbeWait limits how long a first plan waits for its hosts to be probed. It is a plain value.
 class ProbeWait {
  public:
   static constexpr absl::Duration kLongest = absl::Seconds(2);
@@ -36,7 +36,7 @@ class ProbeWait {
 class Explorer {
  public:
   struct Setup {
-    // These three outlive it.
+    // The three references outlive the Explorer.
     Fabric& fabric;
     Probers& probers;
     const MembersByNode& members;
@@ -50,31 +50,31 @@ class Explorer {
   // Whether probes between these members' hosts would take the way that their own data takes. They
   // would not on one machine, or beside RDMA.
   bool CanProbe(std::span<const PeerPtr> members) const;
-  // It has their hosts probed, unless those are known or too few for a plan to have a choice.
+  // Has the members' hosts probed, unless those are known or too few for a plan to have a choice.
   // Returns whether a plan for them would gain by waiting.
   bool Explore(std::span<const PeerPtr> members, absl::Time now);
-  // It does that for all hosts that have a member, however few. `then` runs in a later Poll.
+  // Has all hosts that have a member probed, however few. `then` runs in a later Poll.
   void ExploreAll(std::function<void()> then, absl::Time now);
   // Returns when to call again.
   absl::Time Poll(absl::Time now);
 
-  // These sentences say what was measured and inferred, or where the file is wrong.
+  // Returns sentences that say what was measured and inferred, or where the file is wrong.
   std::vector<std::string> Notes() const;
 
  private:
   using Hosts = std::set<std::string>;
   struct Wish {
     Hosts hosts;
-    absl::Time patient_until;  // Until then, its bursts wait for all rounds to pause.
-    bool again = false;  // Its hosts are known, and its findings count only if they are better.
+    absl::Time patient_until;  // Until then, bursts wait for all rounds to pause.
+    bool again = false;  // The hosts are known, and new findings count only if they are better.
   };
   struct Run {
     Wish wish;
     std::vector<std::string> hosts;
     planning::Discovery discovery;
     std::optional<planning::ProbeStep> step;
-    absl::Duration longest_hold = ProbeWait::kLongest;  // It is well within all members' timeouts.
-    bool disturbed = false;  // Its bursts have run beside some job's round.
+    absl::Duration longest_hold = ProbeWait::kLongest;  // A hold ends well within all timeouts.
+    bool disturbed = false;  // Bursts have run beside some job's round.
   };
   struct Review {
     Hosts hosts;
@@ -94,13 +94,13 @@ class Explorer {
 
   const Setup setup_;
   planning::NetworkMap map_;
-  std::map<std::string, std::string> addresses_;  // Each host had these when it was probed.
+  std::map<std::string, std::string> addresses_;  // Each host was probed at these addresses.
   std::deque<Wish> wishes_;
   std::unique_ptr<Run> run_;
   std::vector<Review> reviews_;
   std::vector<std::function<void()>> askers_;
-  std::vector<planning::NetworkMap::Region> counted_;  // With a file, these are the latest runs.
-  // Rounds have been held since the first of these, and are left alone until the second.
+  std::vector<planning::NetworkMap::Region> counted_;  // With a file, the latest runs are kept.
+  // Rounds have been held since `holding_since_`, and are left alone until `rests_until_`.
   std::optional<absl::Time> holding_since_;
   absl::Time rests_until_ = absl::InfinitePast();
   uint64_t runs_ = 0;

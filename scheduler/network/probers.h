@@ -20,18 +20,18 @@ class Probers {
  public:
   using Done = std::function<void(std::vector<planning::ProbeOutcome>, absl::Time now)>;
 
-  // All that it refers to outlives it.
+  // All the arguments outlive the Probers.
   Probers(SchedulerOutlet& outlet, const Fabric& fabric, const MembersByNode& members)
       : outlet_(outlet), fabric_(fabric), members_(members) {}
 
   bool busy() const { return done_ != nullptr; }
   // These jobs may start no round meanwhile, since the two would slow each other.
   const std::set<JobId>& held() const { return held_; }
-  // It is null where the node has no member.
+  // Returns the member that probes for the node, or null where the node has none.
   PeerPtr At(std::string_view node) const;
 
-  // It must not be busy. The step's hosts are positions in `nodes`. `done` runs in a later Poll,
-  // once all have answered or have had time to.
+  // No step may be under way. The step's hosts are positions in `nodes`. `done` runs in a later
+  // Poll, once all have answered or have had time to.
   void Start(const planning::ProbeStep& step, std::span<const std::string> nodes,
              std::set<JobId> held, Done done, absl::Time now);
   void OnAnswer(const Peer& from, const proto::Probed& answer);
@@ -43,7 +43,7 @@ class Probers {
  private:
   struct Awaited {
     PeerPtr peer;
-    std::vector<size_t> probes;  // These are positions in the step.
+    std::vector<size_t> probes;  // The member's probes have these positions in the step.
     bool ready = false;
   };
 
@@ -54,7 +54,7 @@ class Probers {
   std::set<JobId> held_;
   Done done_;
   absl::Time deadline_;
-  std::optional<absl::Duration> unstarted_;  // This is the length of bursts that wait to go.
+  std::optional<absl::Duration> unstarted_;  // Bursts of this length wait to go.
   std::map<MemberId, Awaited> awaited_;
   std::vector<planning::ProbeOutcome> outcomes_;
 };

@@ -11,8 +11,8 @@ namespace {
 // less must be missing.
 constexpr double kFull = 0.8;
 constexpr double kFullWhenDerated = 0.9;
-// A hop has crossed a link freely if it put at least the first part of the stalled hop's bytes on
-// it, and stalled for less than the second part of its time.
+// A hop has crossed a link freely if it put at least kComparable of the stalled hop's bytes on it,
+// and stalled for less than kHardlyStalled of that hop's time.
 constexpr double kComparable = 0.5;
 constexpr double kHardlyStalled = 0.25;
 
@@ -28,7 +28,7 @@ struct LinkTraffic {
 };
 using Crossings = std::map<planning::ResourceId, LinkTraffic>;
 
-// It gives none where the hop's stall needs no explaining.
+// Returns no link where the hop's stall needs no explaining.
 std::vector<planning::ResourceId> SuspectsOf(const planning::Network& network,
                                              std::span<const HopTraffic> hops,
                                              const HopTraffic& hop, const Crossings& crossings) {

@@ -11,12 +11,12 @@
 
 namespace banyan::scheduler {
 
-// All that one node has sent to another in some stretch of time.
+// HopTraffic is all that one node has sent to another in some stretch of time.
 struct HopTraffic {
   std::string from;
   std::string to;
   double bytes = 0;
-  absl::Duration stalled;  // For so long it waited for the network, and not for a process.
+  absl::Duration stalled;  // The hop waited this long for the network, and not for a process.
 };
 
 // A shorter stall may be one lost packet, for which TCP waits 200 ms.
@@ -25,7 +25,7 @@ inline constexpr absl::Duration kMinStall = absl::Milliseconds(300);
 struct SlowLink {
   planning::ResourceId link = 0;
   Rate delivered;
-  size_t hop = 0;  // This hop has stalled on it. It is a position in the list.
+  size_t hop = 0;  // The hop at this position in the list has stalled on the link.
   // So many links, this one included, would explain the same hops equally well.
   size_t suspects = 1;
 };
@@ -37,8 +37,8 @@ struct SlowLink {
 std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
                                     std::span<const HopTraffic> hops);
 
-// Switches hash a hop's flows onto its equal-cost paths, and nobody sees which. It returns the
-// links of such paths that most of these hops could have taken, one of which is likely to be slow.
+// Switches hash a hop's flows onto its equal-cost paths, and nobody sees which. Returns the links
+// of such paths that most of these hops could have taken, one of which is likely to be slow.
 std::vector<planning::ResourceId> SharedHashedLinks(const planning::Network& network,
                                                     std::span<const HopTraffic> hops);
 

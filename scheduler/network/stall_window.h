@@ -1,5 +1,5 @@
-// Adds up members' reports of what their hops have delivered, until there is enough to judge links
-// by. A plain value.
+// A StallWindow adds up members' reports of what their hops have delivered, until there is enough
+// to judge links by. It is a plain value.
 #pragma once
 
 #include <map>
@@ -14,8 +14,8 @@ namespace banyan::scheduler {
 
 class StallWindow {
  public:
-  // Each outflow has what is new since the peer's last report. So have the report's own times,
-  // against `peer.report`, which it has yet to replace.
+  // Each outflow has what is new since the peer's last report. The report's own times are compared
+  // with `peer.report`, which must not have been replaced yet.
   void Add(const Peer& peer, const proto::Report& report,
            const std::vector<proto::Report::Outflow>& outflows);
   absl::Duration longest_stall() const { return longest_stall_; }
@@ -31,7 +31,7 @@ class StallWindow {
   };
   struct Hop {
     double bytes = 0;
-    // It is keyed by member and connection.
+    // The stalls are keyed by member and connection.
     std::map<std::pair<MemberId, uint64_t>, absl::Duration> stalls;
   };
 

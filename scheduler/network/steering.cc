@@ -27,8 +27,8 @@ constexpr absl::Duration kProbeTime = absl::Milliseconds(60);
 constexpr uint32_t kFlowsOverSeveralPaths = 8;
 constexpr int kChecks = 3;
 constexpr size_t kMaxMembersUnder = 4;
-constexpr absl::Duration kProbePeriod = absl::Seconds(4);  // This is for one link,
-constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and this for all together.
+constexpr absl::Duration kProbePeriod = absl::Seconds(4);  // One link is probed this often,
+constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and all links together this often.
 // After a long round, the pause makes up for so many probes that have had to wait.
 constexpr int kProbesSaved = 3;
 // A probe waits this long for the rounds on its path to pause, and then goes beside them.
@@ -40,7 +40,7 @@ constexpr double kRecovered = 0.85;
 constexpr double kAcquitting = 10;
 constexpr double kWorthRaising = 1.3;
 constexpr double kLeastTrust = 0.5;
-// A link that relapses stays derated for a term that doubles, up to the second of these.
+// A link that relapses stays derated for a term that doubles, up to kMaxBackoff.
 constexpr absl::Duration kFirstBackoff = absl::Seconds(6);
 constexpr absl::Duration kMaxBackoff = absl::Seconds(20);
 // Where no burst can tell, a link is simply tried again after this time.
@@ -80,8 +80,8 @@ std::optional<planning::ResourceId> Steering::DeratedLink(const Ends& ends) cons
   return link && network.IsDerated(*link) ? link : std::nullopt;
 }
 
-// Such a worker is detached when its link is slow. A derated link would hide that it lags, and
-// would pace all the others to it.
+// A worker that rounds may skip is detached when its link is slow. A derated link would hide that
+// it lags, and would pace all the others to it.
 bool Steering::MayBeLeftBehind(const std::string& node) const {
   const auto members = setup_.members.find(node);
   return members != setup_.members.end() &&
@@ -167,8 +167,8 @@ std::optional<Steering::Ends> Steering::ProbeEnds(planning::ResourceId link,
                                                   const Case& known) const {
   const planning::Network& network = *setup_.fabric.network();
   const planning::Topology& topology = network.topology();
-  // These are the end itself or else the hosts that hang off it, the hosts beside the stalled hop's
-  // own end, and that end.
+  // The candidates are the end itself, or else the hosts that hang off it, the hosts beside the
+  // stalled hop's own end, and that end.
   const auto candidates = [&](planning::NodeId end, const std::string& of_hop) {
     if (setup_.members.contains(topology.name(end))) return std::vector{topology.name(end)};
     std::vector<std::string> nodes = MembersUnder(end);

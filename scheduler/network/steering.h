@@ -1,6 +1,6 @@
-// Derates the links that deliver less than they are booked for, and takes them back when they
-// recover. The rounds' own stalls show the first. Plans then leave the link, or stay within its new
-// rate, so only a probe can show the second: a derated link gets a short burst every few seconds.
+// Steering derates the links that deliver less than they are booked for, and restores them when
+// they recover. The rounds' own stalls show a slow link. Plans then leave it, or stay within its
+// new rate, so only a probe can show recovery: a derated link gets a short burst every few seconds.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ namespace banyan::scheduler {
 class Steering {
  public:
   struct Setup {
-    // These three outlive it.
+    // The three references outlive the Steering.
     Fabric& fabric;
     Probers& probers;
     const MembersByNode& members;
@@ -34,31 +34,31 @@ class Steering {
   // Returns when to call again. The scheduler's own pings make it run often enough for its probes.
   absl::Time Poll(absl::Time now);
 
-  // There is one sentence for each derated link, and one for those that only flows can avoid.
+  // Returns a sentence for each derated link, and one for those that only flows can avoid.
   std::vector<std::string> Notes() const;
 
  private:
   // A direction of a link is kept by its ends' names, which outlast a new topology.
   using Ends = std::pair<std::string, std::string>;
-  // It is kept for a while after the link has been restored, so that a relapse is known for one.
+  // A Case is kept for a while after its link has been restored, so that a relapse is recognised.
   struct Case {
     Ends hop;  // This hop has stalled on the link.
     size_t suspects = 1;
-    Rate blamed_for;  // It delivered this when it was derated.
-    // It is one of several suspects, and no burst has crossed it since. That burst goes at once.
+    Rate blamed_for;  // The link delivered this when it was derated.
+    // The link is one of several suspects, and no burst has crossed it since. One goes at once.
     bool doubted = false;
-    // Its rate may be far too low until a burst in a pause has measured it. So many bursts may
-    // still go before the next round to do that.
+    // The link's rate may be far too low until a burst in a pause has measured it. So many bursts
+    // may still go before the next round to do that.
     int checks_left = 0;
     size_t bursts = 0;
-    Rate proven;         // This is what bursts have shown, or else the rate that it was derated to.
-    absl::Time slow_at;  // It was last shown to be slow then.
+    Rate proven;         // Bursts have shown this rate, or else the link was derated to it.
+    absl::Time slow_at;  // The link was last shown to be slow at this time.
     absl::Time probe_at;
     absl::Time restore_after;
     absl::Duration backoff;
-    // Beside others' steady traffic, a short burst gets more than a round does. This is how much.
+    // Beside others' steady traffic, a short burst gets more than a round. A round gets this part.
     double trust = 1;
-    std::optional<std::pair<absl::Time, Rate>> believed;  // The last burst that has raised it.
+    std::optional<std::pair<absl::Time, Rate>> believed;  // This burst last raised the rate.
   };
 
   std::optional<planning::ResourceId> DeratedLink(const Ends& ends) const;
@@ -72,7 +72,7 @@ class Steering {
   // Returns the two members' nodes between which a burst crosses the link, and little else.
   std::optional<Ends> ProbeEnds(planning::ResourceId link, const Case& known) const;
   void ProbeNext(absl::Time now);
-  // It is `quiet` if no round was on its path.
+  // `quiet` says that no round was on the burst's path.
   void OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, bool quiet,
                 absl::Time now);
 

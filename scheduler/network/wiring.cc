@@ -22,7 +22,7 @@ bool SharesSubnet(const proto::DataAddress::Card& card, const std::string& node,
   });
 }
 
-// Among equals, the card that reaches the scheduler goes first, as the likeliest to be for
+// Among equals, the card that reaches the scheduler is dropped first, as the likeliest to be for
 // management alone.
 void KeepFastest(std::vector<WiredCard>& cards, size_t count, const std::string& own_ip) {
   const auto worth = [&](const WiredCard& each) {

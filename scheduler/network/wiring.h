@@ -16,16 +16,16 @@ namespace banyan::scheduler {
 // links. Where the user has named no cards, a host uses its fastest, one for each link.
 class Wiring {
  public:
-  // The members outlive it.
+  // The members outlive the Wiring.
   explicit Wiring(const MembersByNode& members) : members_(members) {}
 
-  // These two fill in the `cards` of the members that they concern.
+  // SetFile and Add fill in the `cards` of the members that they concern.
   void SetFile(const planning::Topology& file);
   void Add(Peer& member) const;
 
   // Whether the file gives some host several links.
   bool has_rails() const { return !neighbours_.empty(); }
-  // It gives a sentence where some hosts have fewer cards than links.
+  // Returns a sentence where some hosts have fewer cards than links.
   std::optional<std::string> Note() const;
 
  private:

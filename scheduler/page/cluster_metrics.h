@@ -1,4 +1,4 @@
-// What the scheduler exports: its jobs, feeds and links, and all that its members report.
+// The scheduler exports metrics of its jobs, feeds and links, and all that its members report.
 #pragma once
 
 #include <string>

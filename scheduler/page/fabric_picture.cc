@@ -84,7 +84,7 @@ FabricPicture::FabricPicture(const planning::Topology& topology, std::set<std::s
       rows.size() > 1 ? rows[1] : std::vector<planning::NodeId>();
   std::map<planning::NodeId, size_t> columns;
   for (const planning::NodeId leaf : leaves) columns.emplace(leaf, columns.size());
-  // Each host is in one of the first, where there is most room, and in all its racks of the second.
+  // Each host is in one of `homes`, where there is most room, and in all its racks in `racks`.
   Racks homes(std::max<size_t>(columns.size(), 1));
   Racks racks(homes.size());
   for (const planning::NodeId host : rows[0]) {

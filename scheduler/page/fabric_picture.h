@@ -16,19 +16,19 @@
 
 namespace banyan::scheduler {
 
-// These are the recent rates of one direction of a link.
+// LinkRates has the recent rates of one direction of a link.
 struct LinkRates {
   Rate reserved;
   Rate used;
   std::optional<Rate> derated_to;
 
-  // Returns what they are held against. `busiest` stands in where the link's rate is unknown.
+  // Returns the rate that counts as full. `busiest` stands in where the link's rate is unknown.
   Rate Scale(const planning::Link& link, Rate busiest) const {
     return link.bookable > Rate() ? derated_to.value_or(link.bookable) : busiest;
   }
 };
 
-// It is above 0.
+// The result is above 0.
 Rate BusiestRate(const std::vector<LinkRates>& rates);
 
 // These bands colour the part of a link that is used. Frames fill only 95% of one, and packets'
@@ -42,16 +42,16 @@ class FabricPicture {
   static constexpr size_t kMaxNodes = 10'000;
   static constexpr size_t kMaxLinks = 40'000;
 
-  // `topology` outlives it.
+  // `topology` outlives the picture.
   FabricPicture(const planning::Topology& topology, std::set<std::string> relays);
 
-  // Two for each link, as in Fabric::Totals.
+  // `rates` has two entries for each link, as in Fabric::Totals.
   std::string Loads(const std::vector<LinkRates>& rates) const;
   std::string Hops(const JobTree& tree) const;
 
  private:
   struct Box {
-    double x = 0;  // This is the position of its middle.
+    double x = 0;  // `x` and `y` give the box's middle.
     double y = 0;
     double width = 0;
     double height = 0;
@@ -66,11 +66,10 @@ class FabricPicture {
   void PlaceRow(const std::vector<planning::NodeId>& row, double y);
   using Racks = std::vector<std::vector<planning::NodeId>>;
 
-  // It places nothing, and leaves `few_hosts_` false, where the names have no room.
+  // Places nothing, and leaves `few_hosts_` false, where the names have no room.
   void PlaceNamedHosts(const Racks& racks, double y);
   // `leaves` has each rack's switch. It is empty where there is no switch.
   void PlaceSquares(const Racks& racks, const std::vector<planning::NodeId>& leaves, double y);
-  // Whether a line is drawn for it.
   bool HasLine(const planning::Link& link) const;
   std::string Line(const planning::Link& link, std::string_view style, std::string_view tip) const;
   std::string Frame(std::string_view label, std::string_view lines,
@@ -80,7 +79,7 @@ class FabricPicture {
   const std::set<std::string> relays_;
   // The nodes' own boxes come first, by node. Hosts' squares under further switches follow.
   std::vector<Box> boxes_;
-  std::map<planning::LinkId, size_t> squares_;  // It gives the box that stands for a host's link.
+  std::map<planning::LinkId, size_t> squares_;  // This box stands for a host's link.
   double width_;
   double height_ = 0;
   bool few_hosts_ = false;

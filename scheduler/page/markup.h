@@ -1,4 +1,4 @@
-// What the scheduler's page and the pictures of `banyan plan` share.
+// The scheduler's page and the pictures of `banyan plan` share these colours and this escaping.
 #pragma once
 
 #include <array>
@@ -25,7 +25,7 @@ inline constexpr std::array<Band, 4> kBands = {{{0.25, "#8fd0c4", "up to 25%"},
                                                 {0.99, "#e08a1e", "up to 99%"},
                                                 {2.00, "#a81e2d", "full"}}};
 
-// For HTML and SVG, also within double quotes.
+// Escapes text for HTML and SVG, also within double quotes.
 inline std::string Escaped(std::string_view text) {
   // The last two are valid UTF-8 and yet forbidden in XML.
   return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},

@@ -1,4 +1,4 @@
-// The scheduler's page: one HTML document with no script and no other file, which reloads itself.
+// The scheduler's page is one HTML document with no script and no other file. It reloads itself.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 namespace banyan::scheduler {
 
 struct PageChoice {
-  std::string job;  // Whose trees and rounds to draw. By default the first.
+  std::string job;  // The page draws this job's trees and rounds, or else the first job's.
   size_t tree = 0;
   bool paused = false;
 };

@@ -8,10 +8,10 @@
 namespace banyan::scheduler {
 
 double TotalSeconds(const proto::Phases& phases);
-// It gives three digits, as in "4.21 ms".
+// Formats three digits, as in "4.21 ms".
 std::string FormatRoundTime(double seconds);
 
-// The chart comes with its legend. The history is not empty.
+// The chart comes with its legend. The history must not be empty.
 std::string RoundChart(const RoundHistory& history);
 
 }  // namespace banyan::scheduler
