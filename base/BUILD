@@ -9,6 +9,7 @@ banyan_library(
     ],
     hdrs = [
         "awake_clock.h",
+        "collect.h",
         "completion.h",
         "ids.h",
         "memory_limit.h",

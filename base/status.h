@@ -40,5 +40,9 @@ inline absl::Status WithContext(const absl::Status& status, std::string_view con
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(context, ": ", status.message())};
 }
+template <typename T>
+absl::StatusOr<T> WithContext(absl::StatusOr<T> result, std::string_view context) {
+  return result.ok() ? std::move(result) : WithContext(result.status(), context);
+}
 
 }  // namespace banyan

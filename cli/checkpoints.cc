@@ -6,8 +6,8 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "server/checkpoint/convert.h"
 #include "server/checkpoint/reader.h"
-#include "server/checkpoint/transfer.h"
 
 namespace banyan::cli {
 

@@ -202,7 +202,7 @@ absl::Status RunRelay(const RelayFlags& flags) {
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
   net::MemberContext context = (*runtime)->context();
-  for (net::EngineMeans& engine : context.engines) engine.multicasts.plane = plane.get();
+  for (net::EngineContext& engine : context.engines) engine.multicasts.plane = plane.get();
   relay::Relay relay(std::move(context), options);
   const Monitor::Watch watch(*monitor, (*runtime)->loop(), relay);
   return (*runtime)->Run(relay, signals.stop());

@@ -123,7 +123,7 @@ absl::StatusOr<std::string> AnswerOwnMetrics(Subject& subject) {
   using State = std::pair<proto::Report, bool>;
   const absl::StatusOr<State> state = subject.Ask<State>(
       [](const Subject& own, const Subject::Reply<State>& reply) {
-        reply({own.member->Report(), !own.member->absence()});
+        reply({own.member->Report(), !own.member->scheduler_error()});
       },
       kTimeToAnswer);
   if (absl::IsDeadlineExceeded(state.status())) return state.status();
@@ -154,7 +154,7 @@ void CheckHealth(const std::stop_token& stop, Subject& subject, net::HealthServe
   while (!stop.stop_requested()) {
     const absl::StatusOr<bool> answer = subject.Ask<bool>(
         [](const Subject& own, const Subject::Reply<bool>& reply) {
-          reply(own.member == nullptr || !own.member->absence());
+          reply(own.member == nullptr || !own.member->scheduler_error());
         },
         kCheckPeriod);
     if (!absl::IsDeadlineExceeded(answer.status())) {

@@ -11,7 +11,7 @@
 namespace banyan::collective {
 namespace {
 
-// Up to this size, the delay of a second roll call costs more than all ranks' copies do.
+// Up to this size, the delay of a second negotiation costs more than all ranks' copies do.
 constexpr uint64_t kAlwaysSmall = 4 * kKiB;
 
 template <typename Enum, size_t kCount>
@@ -150,7 +150,7 @@ absl::StatusOr<Call> Admit(const Arguments& arguments, uint32_t place, uint32_t 
 }  // namespace
 
 bool Signature::IsSmall(size_t ranks) const {
-  return bytes <= kAlwaysSmall || bytes * ranks < net::kMaxRollCallBytes;
+  return bytes <= kAlwaysSmall || bytes * ranks < net::kMaxNegotiationBytes;
 }
 
 std::string Signature::Describe() const {
@@ -173,7 +173,7 @@ absl::StatusOr<Call> Call::Check(const Arguments& arguments, uint32_t place, uin
   if (!call.ok()) return WithContext(call.status(), KindName(arguments.kind));
   Signature& signature = call->signature;
   if (signature.reduces() && signature.reduction <= net::Reduction::kSum &&
-      kernels::IsComputable(signature.type) && signature.bytes >= net::kMaxRollCallBytes) {
+      kernels::IsComputable(signature.type) && signature.bytes >= net::kMaxNegotiationBytes) {
     signature.codec = codec;
   }
   return call;

@@ -34,14 +34,14 @@ struct Signature {
   kernels::Codec codec = kernels::Codec::kDense;
   uint32_t source = 0;  // A broadcast comes from this place in the group.
   uint64_t bytes = 0;
-  uint64_t parts = 0;   // This hashes the parts' sizes where they differ, and is otherwise 0.
+  uint64_t parts = 0;  // This hashes the parts' sizes where they differ, and is otherwise 0.
   // The caller may have types that Banyan only copies, and so knows by their size alone.
   std::array<char, 24> type_name{};
 
   bool reduces() const { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
   bool goes_up() const { return kind != Kind::kAllGather; }
   bool goes_down() const { return kind != Kind::kReduceScatter; }
-  // A small collective travels within its roll call, and needs neither a plan nor a grant.
+  // A small collective travels within its negotiation, and needs neither a plan nor a grant.
   bool IsSmall(size_t ranks) const;
   // Returns text such as "an all-reduce (sum) of 1024 float32".
   std::string Describe() const;

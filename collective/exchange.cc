@@ -93,7 +93,7 @@ std::optional<Exchange::Chunk> Exchange::Find(const net::TreeKey& tree,
 net::Frame Exchange::FrameFor(net::FrameType type, const Chunk& chunk,
                               memory::Payload payload) const {
   return {{.type = type,
-           .op = chunk.index + 1 == chunk.span->chunks ? net::ChunkOp::kLast : net::ChunkOp{},
+           .op = chunk.index + 1 == chunk.span->chunks ? net::ChunkOp::kLastOnTree : net::ChunkOp{},
            .element_type = signature().type,
            .position = operation_.number,
            .value = static_cast<uint32_t>(operation_.number % kWindow << kIndexBits | chunk.index)},

@@ -19,11 +19,11 @@ namespace {
 // The others may need new trees to get what a leaving rank has finished, but only a few times.
 constexpr absl::Duration kLongestParting = absl::Seconds(10);
 
-net::FrameHeader HeaderOf(net::FrameType type, Word word, uint64_t number) {
+net::FrameHeader HeaderOf(net::FrameType type, Message message, uint64_t number) {
   return {.type = type,
           .element_type = kernels::ElementType::kUInt8,
           .position = number,
-          .kind = static_cast<uint16_t>(word)};
+          .kind = static_cast<uint16_t>(message)};
 }
 
 }  // namespace
@@ -79,14 +79,14 @@ void Group::End(const net::Closure& why) {
   const Stage before = std::exchange(stage_, Stage::kEnded);
   if (before == Stage::kEnded) return;
   error_ = why.error();
-  engine_.Close(net::RollCallTransfer(terms_.id), why);
+  engine_.Close(net::NegotiationTransfer(terms_.id), why);
   engine_.Close(forest_.transfer, why);
   if (why.reason != net::Closure::Reason::kDeparted) engine_.Abandon(forest_.transfer);
   for (Entry& entry : entries_) {
     if (entry.outcome) entry.outcome->status = error_;
   }
   entries_.clear();
-  words_.clear();
+  messages_.clear();
   if (before == Stage::kUnused) return;
   proto::GroupRequest request;
   net::ToProto(error_, *request.mutable_end());
@@ -112,7 +112,7 @@ void Group::Halt(uint64_t epoch, std::string_view cause) {
   stage_ = Stage::kHalted;
   halted_by_ = cause;
   dropped_epoch_ = newest_epoch_ = std::max({newest_epoch_, forest_.epoch, epoch});
-  engine_.Close(net::RollCallTransfer(terms_.id), net::Closure::Broken(std::string(cause)));
+  engine_.Close(net::NegotiationTransfer(terms_.id), net::Closure::Broken(std::string(cause)));
   engine_.Abandon(forest_.transfer);
   for (Entry& entry : entries_) {
     if (entry.step != Entry::Step::kFinished) entry.step = Entry::Step::kHeld;
@@ -120,7 +120,7 @@ void Group::Halt(uint64_t epoch, std::string_view cause) {
   }
   next_to_call_ = finished();
   feeding_.clear();
-  words_.clear();
+  messages_.clear();
   parting_ = {};
   SayReady(cause);
 }
@@ -185,12 +185,12 @@ Group::Entry* Group::Find(uint64_t number) {
 void Group::OnFrame(const net::TreeKey& tree, net::Frame frame) {
   if (stage_ == Stage::kEnded || stage_ == Stage::kHalted || tree.epoch != forest_.epoch) {
     // The new trees may come before their order, and this is the only message that comes unasked.
-    const auto word = static_cast<Word>(frame.header.kind);
-    if (stage_ == Stage::kHalted && tree.epoch > dropped_epoch_ && word == Word::kLeaving)
+    const auto message = static_cast<Message>(frame.header.kind);
+    if (stage_ == Stage::kHalted && tree.epoch > dropped_epoch_ && message == Message::kLeaving)
       parting_.flush_after = frame.header.position;
     return;
   }
-  if (tree.transfer != forest_.transfer) return words_.push_back(std::move(frame));
+  if (tree.transfer != forest_.transfer) return messages_.push_back(std::move(frame));
   Entry* const entry = Find(frame.header.position);
   const absl::Status status = entry != nullptr && entry->exchange
                                   ? entry->exchange->OnChunk(tree, std::move(frame))
@@ -205,56 +205,57 @@ memory::Payload Group::Place(const net::TreeKey& tree, const net::FrameHeader& h
                                              : memory::Payload();
 }
 
-void Group::Say(Word word, uint64_t number, memory::Payload payload) {
-  net::Frame frame{HeaderOf(net::FrameType::kRequest, word, number),
+void Group::Say(Message message, uint64_t number, memory::Payload payload) {
+  net::Frame frame{HeaderOf(net::FrameType::kRequest, message, number),
                    net::IndexSet::Of(terms_.place), std::move(payload)};
-  if (lead_) return words_.push_back(std::move(frame));
-  engine_.Submit({net::RollCallTransfer(terms_.id), forest_.epoch}, std::move(frame));
+  if (lead_) return messages_.push_back(std::move(frame));
+  engine_.Submit({net::NegotiationTransfer(terms_.id), forest_.epoch}, std::move(frame));
 }
 
-void Group::Announce(Word word, uint64_t number, memory::Payload payload, net::IndexSet to) {
-  net::Frame frame{HeaderOf(net::FrameType::kData, word, number), std::move(to),
+void Group::Announce(Message message, uint64_t number, memory::Payload payload, net::IndexSet to) {
+  net::Frame frame{HeaderOf(net::FrameType::kData, message, number), std::move(to),
                    std::move(payload)};
-  if (frame.IsForAnyOf(net::IndexSet::Of(terms_.place))) words_.push_back(frame);
-  engine_.Submit({net::RollCallTransfer(terms_.id), forest_.epoch}, std::move(frame));
+  if (frame.IsForAnyOf(net::IndexSet::Of(terms_.place))) messages_.push_back(frame);
+  engine_.Submit({net::NegotiationTransfer(terms_.id), forest_.epoch}, std::move(frame));
 }
 
 void Group::HearWords() {
-  while (!words_.empty()) {
-    const net::Frame frame = std::move(words_.front());
-    words_.pop_front();
+  while (!messages_.empty()) {
+    const net::Frame frame = std::move(messages_.front());
+    messages_.pop_front();
     if (frame.header.type != net::FrameType::kRequest || !lead_) {
-      if (const absl::Status status = OnWord(frame); !status.ok()) End(net::Closure::For(status));
+      if (const absl::Status status = OnMessage(frame); !status.ok())
+        End(net::Closure::For(status));
     } else if (const uint32_t place = frame.ranks.front();
-               const auto why = lead_->OnWord(place, frame)) {
+               const auto why = lead_->OnMessage(place, frame)) {
       End(*why);
     }
   }
 }
 
-absl::Status Group::OnWord(const net::Frame& frame) {
+absl::Status Group::OnMessage(const net::Frame& frame) {
   const uint64_t number = frame.header.position;
   Entry* const entry = Find(number);
   std::string_view bytes = frame.payload.view();
-  switch (static_cast<Word>(frame.header.kind)) {
-    case Word::kGo:
+  switch (static_cast<Message>(frame.header.kind)) {
+    case Message::kGo:
       if (entry == nullptr || !entry->exchange || entry->step != Entry::Step::kCalled) break;
       entry->step = Entry::Step::kMoving;
       feeding_.push_back(number);
       return absl::OkStatus();
-    case Word::kResult:
+    case Message::kResult:
       if (entry == nullptr || entry->step == Entry::Step::kHeld) break;
       return Finish(*entry, frame.payload);
-    case Word::kShare:
+    case Message::kShare:
       if (!net::TakeBytes(bytes, share_)) break;
       return absl::OkStatus();
-    case Word::kLeaving:
+    case Message::kLeaving:
       parting_.flush_after = number;
       return absl::OkStatus();
-    case Word::kAdvanced:
+    case Message::kAdvanced:
       waiting_since_.reset();
       return absl::OkStatus();
-    case Word::kAnswer:
+    case Message::kAnswer:
       lead_says_ = Printable(bytes);
       return absl::OkStatus();
     default:
@@ -299,7 +300,7 @@ bool Group::CallHeld() {
     if (!small && !forest_.order.roots().empty())
       entry.exchange.emplace(entry.operation, forest_, engine_);
     entry.step = Entry::Step::kCalled;
-    Say(Word::kCall, next_to_call_, std::move(payload));
+    Say(Message::kCall, next_to_call_, std::move(payload));
   }
   return true;
 }
@@ -311,7 +312,7 @@ void Group::Advanced(absl::Time now) {
   told_at_ = told_at_.value_or(now);
   if (now < *told_at_ + terms_.timeout / 4) return;
   told_at_ = now;
-  Say(Word::kAdvanced, 0);
+  Say(Message::kAdvanced, 0);
 }
 
 void Group::Move(absl::Time now) {
@@ -329,7 +330,7 @@ void Group::Move(absl::Time now) {
     }
     if (!entry.exchange->complete()) continue;
     entry.step = Entry::Step::kMoved;
-    Say(Word::kMoved, entry.operation.number);
+    Say(Message::kMoved, entry.operation.number);
   }
 }
 
@@ -363,10 +364,10 @@ void Group::Pace() {
 
 void Group::Part() {
   if (closing_ && entries_.empty() && !std::exchange(parting_.has_asked, true))
-    Say(Word::kLeave, next_number_);
+    Say(Message::kLeave, next_number_);
   if (!parting_.flush_after || finished() < *parting_.flush_after) return;
   parting_.flush_after.reset();
-  Say(Word::kFlushed, 0);
+  Say(Message::kFlushed, 0);
 }
 
 // Every collective of one rank leaves its values as they are.
@@ -406,7 +407,7 @@ absl::Time Group::Advance(absl::Time now) {
       if (lead_) wake = lead_->Advance(host_.SchedulerState().ok(), now);
     }
     wake = std::min(wake, Watch(now));
-  } while (!words_.empty());
+  } while (!messages_.empty());
   if (on_closed_ && stage_ == Stage::kEnded) std::exchange(on_closed_, nullptr)(absl::OkStatus());
   polling_since_ = polls ? std::optional(polling_since_.value_or(now)) : std::nullopt;
   return polling_since_ ? std::min(wake, gpu::NextPoll(*polling_since_, now)) : wake;
@@ -439,7 +440,7 @@ absl::Time Group::Watch(absl::Time now) {
     proto::GroupRequest request;
     request.set_inquire(true);
     Request(std::move(request));
-    if (stage_ == Stage::kRunning) Say(Word::kInquire, finished());
+    if (stage_ == Stage::kRunning) Say(Message::kInquire, finished());
   }
   if (now < speak_at) return speak_at;
   const std::string collective = absl::StrCat("the group's collective ", finished() + 1, ", ",
@@ -465,8 +466,8 @@ std::string Group::CauseOfWait() const {
   const absl::Status scheduler = host_.SchedulerState();
   // Only the scheduler could tell which rank has gone, so without it the broken hop must do.
   const bool is_alone = stage_ == Stage::kHalted && !scheduler.ok();
-  const std::string_view trouble = is_alone ? halted_by_ : scheduler_says_;
-  for (const std::string_view more : {trouble, scheduler.message()}) {
+  const std::string_view reason = is_alone ? halted_by_ : scheduler_says_;
+  for (const std::string_view more : {reason, scheduler.message()}) {
     if (!more.empty()) absl::StrAppend(&cause, cause.empty() ? "" : "; ", more);
   }
   return cause.empty() ? "no data has reached it" : cause;

@@ -88,15 +88,16 @@ class Group final : private Lead::Outlet {
     std::optional<uint64_t> flush_after;
   };
 
-  void Announce(Word word, uint64_t number, memory::Payload payload, net::IndexSet to) override;
+  void Announce(Message message, uint64_t number, memory::Payload payload,
+                net::IndexSet to) override;
   void Request(proto::GroupRequest request) override;
-  void Say(Word word, uint64_t number, memory::Payload payload = {});
+  void Say(Message message, uint64_t number, memory::Payload payload = {});
 
   void Halt(uint64_t epoch, std::string_view cause);
   void SayReady(std::string_view cause);
   void OnTrees(const proto::GroupOrder& order);
   void HearWords();
-  absl::Status OnWord(const net::Frame& frame);
+  absl::Status OnMessage(const net::Frame& frame);
   absl::Status Finish(Entry& entry, const memory::Payload& vector);
 
   // Returns false where a call waits for its input.
@@ -130,7 +131,7 @@ class Group final : private Lead::Outlet {
   uint64_t next_number_ = 0;
   uint64_t next_to_call_ = 0;
   std::deque<uint64_t> feeding_;
-  std::deque<net::Frame> words_;  // The roll call's frames wait here for a turn.
+  std::deque<net::Frame> messages_;  // The negotiation's frames wait here for a turn.
 
   bool closing_ = false;
   Completion on_closed_;

@@ -24,36 +24,36 @@ void Lead::OnTrees(const proto::GroupOrder::Trees& trees) {
   epoch_ = {.planned_bytes = trees.planned_bytes(), .needs_grant = trees.needs_grant()};
 }
 
-std::optional<net::Closure> Lead::OnWord(uint32_t place, const net::Frame& frame) {
+std::optional<net::Closure> Lead::OnMessage(uint32_t place, const net::Frame& frame) {
   const uint64_t number = frame.header.position;
   const net::IndexSet sender = net::IndexSet::Of(place);
-  switch (static_cast<Word>(frame.header.kind)) {
-    case Word::kCall:
+  switch (static_cast<Message>(frame.header.kind)) {
+    case Message::kCall:
       return OnCall(place, number, frame.payload);
-    case Word::kMoved: {
-      const auto roll = epoch_.rolls.find(number);
-      if (roll == epoch_.rolls.end() || epoch_.moving == 0) break;
-      roll->second.moved.Add(sender);
-      if (roll->second.moved.size() < ranks_.size()) return std::nullopt;
+    case Message::kMoved: {
+      const auto pending = epoch_.pending.find(number);
+      if (pending == epoch_.pending.end() || epoch_.moving == 0) break;
+      pending->second.moved.Add(sender);
+      if (pending->second.moved.size() < ranks_.size()) return std::nullopt;
       --epoch_.moving;
       Conclude(number, {});
       return std::nullopt;
     }
-    case Word::kLeave:
-      if (!epoch_.leaver) outlet_.Announce(Word::kLeaving, number, {}, {});
+    case Message::kLeave:
+      if (!epoch_.leaver) outlet_.Announce(Message::kLeaving, number, {}, {});
       epoch_.leaver = epoch_.leaver.value_or(place);
       return std::nullopt;
-    case Word::kFlushed:
+    case Message::kFlushed:
       if (!epoch_.leaver) break;
       epoch_.flushed.Add(sender);
       if (epoch_.flushed.size() < ranks_.size()) return std::nullopt;
       return net::Closure::Departed(absl::StrCat(
           "rank ", ranks_[*epoch_.leaver], " has closed the group, or its program has ended"));
-    case Word::kAdvanced:
-      outlet_.Announce(Word::kAdvanced, 0, {}, {});
+    case Message::kAdvanced:
+      outlet_.Announce(Message::kAdvanced, 0, {}, {});
       return std::nullopt;
-    case Word::kInquire:
-      outlet_.Announce(Word::kAnswer, number, pool_.Copy(Diagnose(number)), sender);
+    case Message::kInquire:
+      outlet_.Announce(Message::kAnswer, number, pool_.Copy(Diagnose(number)), sender);
       return std::nullopt;
     default:
       break;
@@ -64,17 +64,17 @@ std::optional<net::Closure> Lead::OnWord(uint32_t place, const net::Frame& frame
 std::optional<net::Closure> Lead::OnCall(uint32_t place, uint64_t number,
                                          const memory::Payload& payload) {
   if (const Result& result = results_[number % kWindow]; result.number == number) {
-    outlet_.Announce(Word::kResult, number, result.vector, net::IndexSet::Of(place));
+    outlet_.Announce(Message::kResult, number, result.vector, net::IndexSet::Of(place));
     return std::nullopt;
   }
   std::string_view bytes = payload.view();
   Signature signature;
   if (!net::TakeBytes(bytes, signature)) return Violation("a call is cut short");
-  Roll& roll = epoch_.rolls.try_emplace(number, signature, place).first->second;
-  if (roll.called.Contains(place) || epoch_.rolls.size() > kWindow)
+  Pending& pending = epoch_.pending.try_emplace(number, signature, place).first->second;
+  if (pending.called.Contains(place) || epoch_.pending.size() > kWindow)
     return Violation("a call is out of turn");
-  if (signature != roll.signature) {
-    std::array sides = {std::pair(ranks_[roll.first], roll.signature.Describe()),
+  if (signature != pending.signature) {
+    std::array sides = {std::pair(ranks_[pending.first], pending.signature.Describe()),
                         std::pair(ranks_[place], signature.Describe())};
     std::ranges::sort(sides);
     return net::Closure{
@@ -83,31 +83,31 @@ std::optional<net::Closure> Lead::OnCall(uint32_t place, uint64_t number,
                      sides[0].first, " has called ", sides[0].second, ", and rank ", sides[1].first,
                      " has called ", sides[1].second)};
   }
-  roll.called.Add(net::IndexSet::Of(place));
+  pending.called.Add(place);
   const bool small = signature.IsSmall(ranks_.size());
   if (small) {
-    roll.given.resize(ranks_.size());
-    roll.given[place] = payload.Slice(sizeof signature, bytes.size());
+    pending.given.resize(ranks_.size());
+    pending.given[place] = payload.Slice(sizeof signature, bytes.size());
   }
-  if (roll.called.size() < ranks_.size()) return std::nullopt;
+  if (pending.called.size() < ranks_.size()) return std::nullopt;
   if (!small) {
     epoch_.due.push_back(number);
     return std::nullopt;
   }
-  absl::StatusOr<memory::Payload> vector = Combine(roll);
+  absl::StatusOr<memory::Payload> vector = Combine(pending);
   if (!vector.ok()) return net::Closure::For(vector.status());
   Conclude(number, *std::move(vector));
   return std::nullopt;
 }
 
 // The signature is the lead's own too, and so has been checked.
-absl::StatusOr<memory::Payload> Lead::Combine(const Roll& roll) const {
-  const Signature& signature = roll.signature;
+absl::StatusOr<memory::Payload> Lead::Combine(const Pending& pending) const {
+  const Signature& signature = pending.signature;
   uint64_t total = 0;
-  for (const memory::Payload& each : roll.given)
+  for (const memory::Payload& each : pending.given)
     total += std::min(each.size(), signature.bytes + 1);
-  if (signature.reduces() ? std::ranges::count(roll.given, signature.bytes,
-                                               &memory::Payload::size) < std::ssize(roll.given)
+  if (signature.reduces() ? std::ranges::count(pending.given, signature.bytes,
+                                               &memory::Payload::size) < std::ssize(pending.given)
                           : total != signature.bytes) {
     return net::ProtocolError("a call has the wrong number of bytes");
   }
@@ -115,12 +115,12 @@ absl::StatusOr<memory::Payload> Lead::Combine(const Roll& roll) const {
   memory::Payload vector = pool_.Take(signature.bytes);
   if (!signature.reduces()) {
     auto* out = reinterpret_cast<char*>(vector.data());
-    for (const memory::Payload& each : roll.given) out = std::ranges::copy(each.view(), out).out;
+    for (const memory::Payload& each : pending.given) out = std::ranges::copy(each.view(), out).out;
     return vector;
   }
   std::vector<kernels::Term> terms;
-  terms.reserve(roll.given.size());
-  for (const memory::Payload& each : roll.given) terms.push_back({each.data(), 1});
+  terms.reserve(pending.given.size());
+  for (const memory::Payload& each : pending.given) terms.push_back({each.data(), 1});
   kernels::Fold(net::FoldingOf(signature.reduction), signature.type, terms, vector.data(),
                 signature.bytes / kernels::ElementSize(signature.type),
                 signature.reduction == net::Reduction::kMean ? ranks_.size() : 1);
@@ -128,9 +128,9 @@ absl::StatusOr<memory::Payload> Lead::Combine(const Roll& roll) const {
 }
 
 void Lead::Conclude(uint64_t number, memory::Payload vector) {
-  epoch_.rolls.erase(number);
+  epoch_.pending.erase(number);
   results_[number % kWindow] = {number, vector};
-  outlet_.Announce(Word::kResult, number, std::move(vector), {});
+  outlet_.Announce(Message::kResult, number, std::move(vector), {});
 }
 
 void Lead::OnShare(const proto::GroupOrder::Share& share, absl::Time now) {
@@ -138,7 +138,7 @@ void Lead::OnShare(const proto::GroupOrder::Share& share, absl::Time now) {
   if (std::exchange(epoch_.grant, Grant::kHeld) == Grant::kAsked) epoch_.granted_at = now;
   std::string bytes;
   net::AppendBytes(bytes, Share{share.both_ways(), share.down_only(), share.up_only()});
-  outlet_.Announce(Word::kShare, 0, pool_.Copy(bytes), {});
+  outlet_.Announce(Message::kShare, 0, pool_.Copy(bytes), {});
 }
 
 // The scheduler may answer with new trees, so it is asked only while nothing moves.
@@ -161,8 +161,8 @@ bool Lead::MayGo(uint64_t bytes, bool has_scheduler, absl::Time now) {
 
 absl::Time Lead::Advance(bool has_scheduler, absl::Time now) {
   while (!epoch_.due.empty() &&
-         MayGo(epoch_.rolls.at(epoch_.due.front()).signature.bytes, has_scheduler, now)) {
-    outlet_.Announce(Word::kGo, epoch_.due.front(), {}, {});
+         MayGo(epoch_.pending.at(epoch_.due.front()).signature.bytes, has_scheduler, now)) {
+    outlet_.Announce(Message::kGo, epoch_.due.front(), {}, {});
     epoch_.due.pop_front();
     ++epoch_.moving;
   }
@@ -180,13 +180,13 @@ absl::Time Lead::Advance(bool has_scheduler, absl::Time now) {
 }
 
 std::string Lead::Diagnose(uint64_t number) const {
-  const auto roll = epoch_.rolls.find(number);
-  if (roll == epoch_.rolls.end() || std::ranges::count(epoch_.due, number) > 0) return "";
-  const bool all_called = roll->second.called.size() == ranks_.size();
+  const auto pending = epoch_.pending.find(number);
+  if (pending == epoch_.pending.end() || std::ranges::count(epoch_.due, number) > 0) return "";
+  const bool all_called = pending->second.called.size() == ranks_.size();
   net::IndexSet behind;
   for (uint32_t place = 0; place < ranks_.size(); ++place) {
-    if (!(all_called ? roll->second.moved : roll->second.called).Contains(place))
-      behind.Add(net::IndexSet::Of(ranks_[place]));
+    if (!(all_called ? pending->second.moved : pending->second.called).Contains(place))
+      behind.Add(ranks_[place]);
   }
   return absl::StrCat(behind.Describe("rank"), behind.size() == 1 ? " has not " : " have not ",
                       all_called ? "got all of it" : "called it");

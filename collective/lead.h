@@ -1,4 +1,4 @@
-// A Lead does what a group's first rank does for all: it holds the roll calls, reduces small
+// A Lead does what a group's first rank does for all: it holds the negotiations, reduces small
 // collectives, and gets the grants for large ones.
 //
 // No rank sends a large collective's chunks before all have called it alike, so chunks always find
@@ -20,9 +20,9 @@
 
 namespace banyan::collective {
 
-// A frame of the roll call's tree has one of these for its `kind`. Its `position` is the number of
-// a collective, or a count of them.
-enum class Word : uint16_t {
+// A frame of the negotiation's tree has one of these for its `kind`. Its `position` is the number
+// of a collective, or a count of them.
+enum class Message : uint16_t {
   // The next six go up to the lead.
   kCall,     // The payload is a Signature, and then what the rank gives to a small collective.
   kMoved,    // The rank has sent and received all its chunks.
@@ -50,7 +50,7 @@ class Lead {
   class Outlet {
    public:
     // An empty `to` stands for all ranks.
-    virtual void Announce(Word word, uint64_t number, memory::Payload payload,
+    virtual void Announce(Message message, uint64_t number, memory::Payload payload,
                           net::IndexSet to) = 0;
     virtual void Request(proto::GroupRequest request) = 0;
 
@@ -64,14 +64,14 @@ class Lead {
 
   void OnTrees(const proto::GroupOrder::Trees& trees);
   // Returns why the group must end, if it must.
-  std::optional<net::Closure> OnWord(uint32_t place, const net::Frame& frame);
+  std::optional<net::Closure> OnMessage(uint32_t place, const net::Frame& frame);
   void OnShare(const proto::GroupOrder::Share& share, absl::Time now);
   // Starts the large collectives that are due. Without a scheduler, they go at the last share.
   absl::Time Advance(bool has_scheduler, absl::Time now);
 
  private:
   enum class Grant { kNone, kAsked, kHeld };
-  struct Roll {
+  struct Pending {
     Signature signature;
     uint32_t first = 0;  // The rank at this place called first.
     net::IndexSet called;
@@ -84,7 +84,7 @@ class Lead {
   };
   // An Epoch holds all that the lead forgets when it gets new trees.
   struct Epoch {
-    std::map<uint64_t, Roll> rolls;
+    std::map<uint64_t, Pending> pending;
     std::deque<uint64_t> due;  // All ranks have called these collectives, which wait for a grant.
     size_t moving = 0;
     uint64_t planned_bytes = 0;
@@ -98,7 +98,7 @@ class Lead {
 
   std::optional<net::Closure> OnCall(uint32_t place, uint64_t number,
                                      const memory::Payload& payload);
-  absl::StatusOr<memory::Payload> Combine(const Roll& roll) const;
+  absl::StatusOr<memory::Payload> Combine(const Pending& pending) const;
   void Conclude(uint64_t number, memory::Payload vector);
   bool MayGo(uint64_t bytes, bool has_scheduler, absl::Time now);
   std::string Diagnose(uint64_t number) const;

@@ -100,7 +100,8 @@ void RankMember::TellScheduler(proto::GroupRequest request) {
 
 absl::Time RankMember::Advance(absl::Time now) {
   // A lead that waits for a grant goes on without one once the scheduler is away.
-  const bool all_due = std::exchange(was_alone_, absence().has_value()) != absence().has_value();
+  const bool all_due =
+      std::exchange(was_alone_, scheduler_error().has_value()) != scheduler_error().has_value();
   absl::Time wake = absl::InfiniteFuture();
   for (auto each = groups_.begin(); each != groups_.end();) {
     Entry& entry = each->second;

@@ -45,7 +45,7 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   void OnFinished() override;
   std::string Label() const override { return absl::StrCat("rank ", rank_, " on ", node()); }
   // A program may compute for hours between two collectives.
-  bool occupied() const override { return !joined_; }
+  bool has_trees() const override { return !joined_; }
   void AskAgain() override;
 
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
@@ -54,7 +54,9 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   memory::Payload PlaceData(const net::TreeKey& tree, const net::FrameHeader& header) override;
 
   void TellScheduler(proto::GroupRequest request) override;
-  absl::Status SchedulerState() const override { return absence().value_or(absl::OkStatus()); }
+  absl::Status SchedulerState() const override {
+    return scheduler_error().value_or(absl::OkStatus());
+  }
   void Notice(std::string_view text) override { Notify(text); }
 
   // Makes the group due in the next turn and returns it, or returns null if it is not open.

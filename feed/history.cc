@@ -11,13 +11,13 @@ namespace {
 constexpr uint32_t kNewPart = UINT32_MAX;
 constexpr uint64_t kComparedInTurn = 2 * kMiB;
 // However small a band is, it takes about as long as so many bytes.
-constexpr uint64_t kLeastBandCost = kKiB;
+constexpr uint64_t kMinBandCost = kKiB;
 
 // Older steps are dropped beyond this count, or a part of the snapshot's size. The changes of so
 // many would hardly be smaller than the version.
 constexpr size_t kMaxSteps = 256;
 constexpr uint64_t kSnapshotsForHistory = 4;
-constexpr uint64_t kLeastHistoryBytes = kMiB;
+constexpr uint64_t kMinHistoryBytes = kMiB;
 // Each unfinished step keeps a snapshot alive.
 constexpr std::ptrdiff_t kMaxUnfinishedSteps = 2;
 
@@ -69,7 +69,7 @@ void Step::Advance(uint64_t bytes) {
   for (uint64_t done = 0; done < bytes && !finished(); ++next_band_) {
     while (next_band_ == first_band_[next_part_ + 1]) ++next_part_;
     if (bands_[next_band_].compared) continue;
-    done += std::clamp(model::Volume(after_->parts()[next_part_].box), kLeastBandCost, kBandBytes);
+    done += std::clamp(model::Volume(after_->parts()[next_part_].box), kMinBandCost, kBandBytes);
     ChangesOf(next_part_, next_band_ - first_band_[next_part_]);
   }
 }
@@ -98,7 +98,7 @@ void History::Add(const ImagePtr& image) {
   if (std::ssize(steps_) > kMaxUnfinishedSteps) steps_.rbegin()[kMaxUnfinishedSteps]->Abandon();
   uint64_t snapshot_bytes = 0;
   for (const Part& part : newest_->parts()) snapshot_bytes += model::Volume(part.box);
-  const uint64_t most = std::max(snapshot_bytes / kSnapshotsForHistory, kLeastHistoryBytes);
+  const uint64_t most = std::max(snapshot_bytes / kSnapshotsForHistory, kMinHistoryBytes);
   uint64_t bytes = 0;
   for (const std::shared_ptr<Step>& step : steps_) bytes += step->bytes();
   for (; steps_.size() > 1 && (bytes > most || steps_.size() > kMaxSteps); steps_.pop_front())

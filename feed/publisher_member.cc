@@ -144,7 +144,7 @@ absl::Time PublisherMember::Advance(absl::Time now) {
     absl::StrAppend(&why, why.empty() || reach_.behind().empty() ? "" : "; ", reach_.behind());
     std::exchange(reached_, nullptr)(
         Late("has not been delivered", why.empty() ? "it has no subscriber" : why));
-  } else if (absence()) {
+  } else if (scheduler_error()) {
     Answer(LateOffer());
   } else if (!std::exchange(withdrawn_, true)) {
     // The scheduler may be committing the offer just now, so only the scheduler can answer.
@@ -168,7 +168,7 @@ absl::Status PublisherMember::LateOffer() const {
 }
 
 absl::Status PublisherMember::Late(std::string_view what, std::string_view why) const {
-  const std::optional<absl::Status>& away = absence();
+  const std::optional<absl::Status>& away = scheduler_error();
   return absl::DeadlineExceededError(absl::StrCat("after ", absl::FormatDuration(timeout()),
                                                   " the version ", what, ": ",
                                                   away ? away->message() : why));

@@ -17,11 +17,11 @@ namespace {
 
 constexpr uint64_t kMaxReadInTurn = 2 * kMiB;
 // However small a block is, it takes about as long as so many bytes.
-constexpr uint64_t kLeastBlockCost = kKiB;
+constexpr uint64_t kMinBlockCost = kKiB;
 constexpr uint64_t kChunksAhead = 2;
-constexpr uint64_t kLeastChunkBytes = kKiB;
+constexpr uint64_t kMinSentChunkBytes = kKiB;
 // A smaller body is not worth a frame of its own.
-constexpr uint64_t kLeastBorrowed = kBandBytes / 2;
+constexpr uint64_t kMinBorrowed = kBandBytes / 2;
 // A frame stands for at most so many times the credit that it costs. That bounds the work which a
 // window of small changes can give a subscriber at once.
 constexpr uint64_t kWorkForCredit = 16;
@@ -29,7 +29,7 @@ constexpr uint64_t kWorkForCredit = 16;
 // A chunk takes half a millisecond on a link, which is what each hop adds to the delivery.
 uint32_t ChooseChunkBytes(const proto::FeedOrder::Send& order) {
   const double wanted = order.rate_bps() > 0 ? order.rate_bps() / 8 / 2000 : kMiB;
-  const uint64_t most = std::max(order.window_bytes() / net::kChunksPerWindow, kLeastChunkBytes);
+  const uint64_t most = std::max(order.window_bytes() / net::kChunksPerWindow, kMinSentChunkBytes);
   return std::bit_floor(
       std::min(static_cast<uint64_t>(std::clamp<double>(wanted, 32 * kKiB, 512 * kKiB)), most));
 }
@@ -77,7 +77,7 @@ absl::StatusOr<Sender::Progress> Sender::Advance(absl::Time now) {
 }
 
 absl::Status Sender::Produce() {
-  read_in_turn_ += kLeastBlockCost;
+  read_in_turn_ += kMinBlockCost;
   if (!cut_) {
     if (parts_.size() == 0) parts_ = image_->PartsFor(wanted_[next_region_++]);
     if (parts_.size() > 0) BeginPart();
@@ -159,25 +159,26 @@ void Sender::AddBlock(size_t part, const model::Box& box, uint64_t checksum,
   if (apart) body = {};
   std::ranges::copy(body, reinterpret_cast<std::byte*>(out));
   filled_ = out + body.size() - start;
-  stands_for_ += std::max(model::Volume(box), kLeastBlockCost);
+  stands_for_ += std::max(model::Volume(box), kMinBlockCost);
   if (stands_for_ >= kWorkForCredit * chunk_bytes_) EndFrame();
 }
 
 bool Sender::Borrow(size_t part, std::span<const std::byte> body) {
   const std::byte* const own = image_->Lendable(part);
   const uint64_t size = model::Volume(image_->parts()[part].box);
-  if (own == nullptr || body.size() < kLeastBorrowed || std::less()(body.data(), own) ||
+  if (own == nullptr || body.size() < kMinBorrowed || std::less()(body.data(), own) ||
       !std::less()(body.data(), own + size))
     return false;
-  const bool follows = loan_.data() == own && bodies_.data() + bodies_.size() == body.data();
+  const bool follows =
+      borrowed_part_.data() == own && bodies_.data() + bodies_.size() == body.data();
   if (!bodies_.empty() && (!follows || bodies_.size() + body.size() > chunk_bytes_)) EndFrame();
   // One loan serves all of a part, since a card's registrations last only as long as that does.
-  if (loan_.data() != own || loan_.size() != size) {
+  if (borrowed_part_.data() != own || borrowed_part_.size() != size) {
     static const absl::Status kUnheard;
-    loan_ = memory::BorrowedTensor::Lend(
+    borrowed_part_ = memory::BorrowedTensor::Lend(
         const_cast<std::byte*>(own), size, [image = image_](const absl::Status&) {}, kUnheard);
   }
-  bodies_ = loan_.Slice(body.data() - bodies_.size() - own, bodies_.size() + body.size());
+  bodies_ = borrowed_part_.Slice(body.data() - bodies_.size() - own, bodies_.size() + body.size());
   return true;
 }
 
@@ -186,7 +187,7 @@ void Sender::EndFrame() {
   const auto add = [&](BlockFrame kind, uint64_t least_cost, memory::Payload payload) {
     ready_.push_back({{.type = net::FrameType::kData,
                        .position = image_->version().stamp(),
-                       .least_cost_log2 = static_cast<uint8_t>(std::bit_width(least_cost) - 1),
+                       .min_cost_log2 = static_cast<uint8_t>(std::bit_width(least_cost) - 1),
                        .kind = static_cast<uint16_t>(kind)},
                       {},
                       std::move(payload)});

@@ -77,8 +77,8 @@ class Sender {
   memory::Payload open_;  // `filled_` bytes of the open frame stand for `stands_for_` bytes.
   size_t filled_ = 0;
   uint64_t stands_for_ = 0;
-  memory::Payload loan_;    // The loan covers all of one part.
-  memory::Payload bodies_;  // The bodies lie within `loan_`, and go behind the open frame.
+  memory::Payload borrowed_part_;  // The loan covers all of one part.
+  memory::Payload bodies_;  // The bodies lie within `borrowed_part_`, and go behind the open frame.
   std::deque<net::Frame> ready_;
 
   absl::Time turn_;

@@ -26,7 +26,7 @@ class Relay final : public net::Member, private net::TransferClient {
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
-  bool occupied() const override { return !promises_.empty(); }
+  bool has_trees() const override { return !promises_.empty(); }
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
   // A relay is neither a root nor has a rank, so no frame comes.

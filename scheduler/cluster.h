@@ -64,8 +64,8 @@ struct Cluster {
   uint64_t stripe_bytes = 0;
   absl::Duration longest_stand;
   std::function<void(std::string_view)> log;
-  uint64_t tickets = 0;   // The last checkpoint or fetch got this ticket.
-  uint64_t far_hops = 0;  // Members have reported so many long round trips.
+  uint64_t tickets = 0;                          // The last checkpoint or fetch got this ticket.
+  uint64_t far_hops = 0;                         // Members have reported so many long round trips.
   absl::btree_map<std::string, PeerPtr> relays;  // The relays are keyed by node.
   MembersByNode members;
   Refusals refusals;

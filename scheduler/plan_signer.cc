@@ -170,7 +170,7 @@ absl::StatusOr<std::vector<net::TreePart>> Divide(
     part.label = subtree.label = Label(vertex);
     if (vertex.role == TreeVertex::Role::kWorker) {
       part.rank = vertex.index;
-      subtree.ranks.Add(net::IndexSet::Of(vertex.index));
+      subtree.ranks.Add(vertex.index);
     }
     for (const size_t child : children[index] | std::views::reverse) {
       subtree.ranks.Add(subtrees[child].ranks);

@@ -62,7 +62,7 @@ std::optional<TransferPlan::Hop> TransferPlan::FindHop(const proto::Broken& repo
   return Hop{*parent, *child};
 }
 
-void TransferPlan::ProbeRelays(absl::Time now) {
+void TransferPlan::PingRelays(absl::Time now) {
   if (probed_at_) return;
   probed_at_ = now;
   for (const auto& [node, relay] : relays_) cluster_.Ping(*relay);
@@ -98,7 +98,7 @@ void TransferPlan::NoteDeadHop(const proto::Broken& report, const MemberAt& memb
   const std::optional<Hop> hop = FindHop(report);
   if (!hop || dead_hops_.size() >= kMaxDeadHops) return;
   dead_hops_.push_back(*hop);
-  ProbeRelays(now);
+  PingRelays(now);
   for (const TreeVertex* end : {&hop->parent, &hop->child}) {
     if (end->role != TreeVertex::Role::kRelay) cluster_.Ping(member_at(*end));
   }

@@ -47,7 +47,7 @@ class TransferPlan {
   std::optional<Hop> FindHop(const proto::Broken& report) const;
 
   // Asks the relays whether they live, after a fault.
-  void ProbeRelays(absl::Time now);
+  void PingRelays(absl::Time now);
   // Sets aside the relays that have not answered. Until they have had time to, it returns when to
   // call again.
   std::optional<absl::Time> AwaitRelays(absl::Time now);

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "model/safetensors.h"
 #include "net/control/messages.h"
+#include "server/checkpoint/convert.h"
 #include "server/checkpoint/folder.h"
-#include "server/checkpoint/transfer.h"
 
 namespace banyan::server {
 namespace {

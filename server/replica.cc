@@ -243,8 +243,7 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
     const size_t count = std::min<size_t>(all - row, snapshot != nullptr ? 32 : 4096);
     rows->keys = rows->keys.subspan(row, count);
     rows->values += row * spec.width;
-    if (!store_->StepRows(table, *rows, optimizers_[spec.group]))
-      latest_->full_tables.Add(net::IndexSet::Of(table));
+    if (!store_->StepRows(table, *rows, optimizers_[spec.group])) latest_->full_tables.Add(table);
     budget.SpendOnRows(count, count * spec.row_bytes());
     if (snapshot != nullptr) budget.Spend(snapshot->TakeCopiedBytes());
     row += count;
@@ -267,8 +266,7 @@ absl::Status Replica::Assign(const net::Frame& update, const Workspace& work) {
   {
     const std::lock_guard lock(mutex_);
     assigned_ = true;
-    if (latest_ && !net::IsCatchUp(wire_round_))
-      latest_->sole_senders.Add(net::IndexSet::Of(update.header.position));
+    if (latest_ && !net::IsCatchUp(wire_round_)) latest_->sole_senders.Add(update.header.position);
   }
   if (gpu_) gpu_->OnAssigned(chunk);
   if (update.header.op != net::ChunkOp::kBroadcast) return absl::OkStatus();
@@ -362,7 +360,7 @@ void Replica::Describe(proto::Position& position) const {
   position.set_sole_senders(latest_->sole_senders.Encoded());
   net::IndexSet settled;
   for (model::ChunkId id = 0; id < stages_.size(); ++id) {
-    if (Settled(id)) settled.Add(net::IndexSet::Of(id));
+    if (Settled(id)) settled.Add(id);
   }
   position.set_settled(settled.Encoded());
 }

@@ -168,7 +168,7 @@ class Replica {
   std::mutex mutex_;
   bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
-  std::string attendance_;  // This payload completed the last of the caller's rounds.
+  std::string attendance_;             // This payload completed the last of the caller's rounds.
   std::unique_ptr<GpuOptimizer> gpu_;  // This is last, since its work refers to the rest.
 };
 

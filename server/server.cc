@@ -58,7 +58,7 @@ void Server::AddRejoinState(proto::Registration& registration) const {
   if (rejoin_state_.has_membership()) *registration.mutable_rejoin_state() = rejoin_state_;
 }
 
-bool Server::occupied() const {
+bool Server::has_trees() const {
   const ReplicationEnd* const followed =
       replicated() && !session() ? replicated()->replication() : nullptr;
   return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
@@ -244,7 +244,7 @@ absl::Status Server::OnFetch(const proto::Fetch& fetch) {
                             fetch.ticket(),
                             replicated()->replica().store().shard()};
   BANYAN_RETURN_IF_ERROR(replicated()->fetches().Serve(
-      stream, fetch.opening(), net::IndexSet::Decode(fetch.tensors()).value_or(net::IndexSet())));
+      stream, fetch.opening(), net::IndexSet::DecodeOrEmpty(fetch.tensors())));
   session()->FollowFetches();
   return absl::OkStatus();
 }
@@ -273,7 +273,7 @@ void Server::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure)
     if (session()->grouped()) session()->CloseTrees(closure);
   } else if (closure.reason == net::Closure::Reason::kBroken) {
     ReportBroken(tree, closure.message);
-  } else if (absence() && saves()) {
+  } else if (scheduler_error() && saves()) {
     doom_ = closure.error();
   } else {
     Fail(closure.error());
@@ -341,7 +341,7 @@ absl::Time Server::AdvanceStop(absl::Time now) {
   stop_seen_at_ = stop_seen_at_.value_or(now);
   const absl::Time due = *stop_seen_at_ + net::kTimeToDrain + timeout();
   std::optional<absl::Status> saved = stranding_ ? stranding_->saved : std::nullopt;
-  if (!saves() && (absence() || now >= due)) saved = absl::OkStatus();
+  if (!saves() && (scheduler_error() || now >= due)) saved = absl::OkStatus();
   if (!saved && now < due) return due;
   Finish(WithContext(saved.value_or(absl::DeadlineExceededError("it took too long")),
                      "stopped without a new checkpoint"),

@@ -51,7 +51,7 @@ class Server final : public net::Member, private net::TransferClient {
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override { checkpointer_.Release(); }
-  bool occupied() const override;
+  bool has_trees() const override;
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::string Label() const override;

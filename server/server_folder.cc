@@ -111,10 +111,11 @@ void Server::SaveAndEnd(const absl::Status& verdict) {
 }
 
 absl::StatusOr<absl::Time> Server::AdvanceStranded(absl::Time now) {
-  if (doom_ && !absence()) Fail(*doom_);
+  if (doom_ && !scheduler_error()) Fail(*doom_);
   // Other shards may have saved and gone by the time that a scheduler is back.
   const bool concluding = job_over_ && stranding_ && stranding_->saving;
-  if (!concluding && (!absence() || !saves() || (phase_ == Phase::kRunning && !stopping_))) {
+  if (!concluding &&
+      (!scheduler_error() || !saves() || (phase_ == Phase::kRunning && !stopping_))) {
     stranding_.reset();
     return absl::InfiniteFuture();
   }

@@ -23,8 +23,7 @@ absl::Status Server::OnGather(const proto::Gather& gather) {
   BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(part.model()));
   auto store = std::make_unique<BlockStore>(StoreOptions(part.shard(), part.shares()));
   BANYAN_RETURN_IF_ERROR(store->CheckFits(options_.gpu == nullptr));
-  move_->Gather(std::move(store),
-                net::IndexSet::Decode(gather.sources()).value_or(net::IndexSet()));
+  move_->Gather(std::move(store), net::IndexSet::DecodeOrEmpty(gather.sources()));
   SendReady(part.epoch());
   return absl::OkStatus();
 }

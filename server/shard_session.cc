@@ -177,7 +177,7 @@ absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
   absl::Time wake = absl::InfiniteFuture();
   if (lead_ && tuner_) {
     // With too few workers, only the round that was under way may end.
-    const bool enough = ranks_.size() >= options_.least_workers();
+    const bool enough = ranks_.size() >= options_.workers_to_continue();
     if (alone)
       lead_->GoAlone(enough ? UINT64_MAX
                             : net::WireRound(membership_.round()) + (membership_.repair() ? 1 : 0));

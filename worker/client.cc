@@ -61,7 +61,7 @@ absl::StatusOr<net::IndexSet> FindMerged(const model::Model& model,
       return Invalid("local steps cannot go with ", obstacle,
                      ", under which merges that start from the same values would add up");
     }
-    merged.Add(net::IndexSet::Of(index));
+    merged.Add(index);
   }
   return merged;
 }

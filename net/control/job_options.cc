@@ -50,7 +50,7 @@ proto::JobOptions JobOptions::ToProto() const {
 
 std::vector<std::string> JobOptions::AsFlags() const {
   Values values = values_;
-  values.min_workers = least_workers();
+  values.min_workers = workers_to_continue();
   // The mode comes first, since the default of --min-workers follows from it.
 #define BANYAN_FLAG(field, type, name, scope, kind, help) syntax::kind.Format(name, values.field),
   return {BANYAN_JOB_OPTIONS(BANYAN_SKIP_ROW, BANYAN_FLAG)
@@ -64,7 +64,7 @@ absl::Status JobOptions::Combine() {
     return Invalid("--min-workers must be at most --workers ", workers());
   BANYAN_ASSIGN_OR_RETURN(consistency_, ChooseConsistency());
   if (workers() % group_count() != 0 ||
-      (group_count() > 1 && (may_skip_workers() || least_workers() < workers())))
+      (group_count() > 1 && (may_skip_workers() || workers_to_continue() < workers())))
     return Invalid("--groups must divide --workers, and all of those must be in every round");
   BANYAN_ASSIGN_OR_RETURN(codecs_,
                           compress::Compression::Parse(
@@ -122,7 +122,7 @@ bool JobOptions::carries_late_gradients() const {
   return asynchronous() || (quorum != nullptr && quorum->late == Late::kCarry);
 }
 
-uint32_t JobOptions::least_workers() const {
+uint32_t JobOptions::workers_to_continue() const {
   return min_workers() == 0 && may_skip_workers() ? std::max(quorum(), 1U) : workers_to_start();
 }
 

@@ -84,7 +84,7 @@ class JobOptions {
 
   uint32_t workers_to_start() const { return min_workers() != 0 ? min_workers() : workers(); }
   // A job that has started goes on with this many workers.
-  uint32_t least_workers() const;
+  uint32_t workers_to_continue() const;
   const compress::Compression& codecs() const { return codecs_; }
   // Whether tree nodes may merge workers' chunks.
   bool combines() const { return !deterministic() && codecs_.lets_nodes_merge(); }

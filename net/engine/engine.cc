@@ -46,8 +46,8 @@ void Engine::Counters::CountReceived(const Frame& frame) {
   if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
 }
 
-Engine::Engine(Engines& all, size_t index, EngineMeans means, ClusterKey key)
-    : all_(all), index_(index), means_(std::move(means)), key_(std::move(key)) {
+Engine::Engine(Engines& all, size_t index, EngineContext context, ClusterKey key)
+    : all_(all), index_(index), context_(std::move(context)), key_(std::move(key)) {
   transport_.Observe(*this);
 }
 

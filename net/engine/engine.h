@@ -37,11 +37,11 @@ namespace banyan::net {
 class Engines;
 class EngineObserver;
 
-// An EngineMeans has what one engine uses, all of which outlives the engine.
-struct EngineMeans {
+// An EngineContext has what one engine uses, all of which outlives the engine.
+struct EngineContext {
   Transport& transport;
   memory::BufferPool& pool;
-  MulticastMeans multicasts;
+  MulticastContext multicasts;
   TurnBudget budget;
   std::function<void()> wake;  // `wake` gives the engine a turn. Any thread may call it.
 };
@@ -60,7 +60,7 @@ class Engine final : public Transport::Observer {
     void CountReceived(const Frame& frame);
   };
 
-  Engine(Engines& all, size_t index, EngineMeans means, ClusterKey key);
+  Engine(Engines& all, size_t index, EngineContext context, ClusterKey key);
   ~Engine();
 
   Engines& all() const { return all_; }
@@ -112,7 +112,7 @@ class Engine final : public Transport::Observer {
   memory::BufferPool& pool() { return pool_; }
   compress::Encoder& encoder() { return encoder_; }
   // Clients charge their work to this budget. A root gives its client no chunk while it is spent.
-  TurnBudget& budget() { return means_.budget; }
+  TurnBudget& budget() { return context_.budget; }
 
   AwakeClock& clock() { return clock_; }
   const Transport& transport() const { return transport_; }
@@ -156,11 +156,11 @@ class Engine final : public Transport::Observer {
 
   Engines& all_;
   const size_t index_;
-  EngineMeans means_;
-  Transport& transport_ = means_.transport;
-  memory::BufferPool& pool_ = means_.pool;
+  EngineContext context_;
+  Transport& transport_ = context_.transport;
+  memory::BufferPool& pool_ = context_.pool;
   // Borrowed payloads share the queue, since one may outlive the engine.
-  const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>(means_.wake);
+  const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>(context_.wake);
   compress::Encoder encoder_;
   AwakeClock clock_;
   const ClusterKey key_;

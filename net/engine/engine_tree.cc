@@ -18,7 +18,7 @@ void Engine::Tree::OpenMulticasts() {
   for (uint32_t index = 0; index < part.multicasts.size() && !closing; ++index) {
     Junction& junction = junctions_.emplace_back(
         Junction::Setup{part, node, *this, engine_.pool_, engine_.counters_.multicasts}, index);
-    if (const absl::Status status = junction.Open(engine_.means_.multicasts, engine_.key_);
+    if (const absl::Status status = junction.Open(engine_.context_.multicasts, engine_.key_);
         !status.ok())
       OnUnusable(status);
   }

@@ -28,7 +28,7 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   const TreePart part;
   TreeNode node;
   std::vector<std::optional<StreamKey>> streams;  // The streams are indexed by port.
-  TransferClient* client = nullptr;  // This is null once the accepting client is gone.
+  TransferClient* client = nullptr;               // This is null once the accepting client is gone.
   // Until its client has been asked, a tree has no children and is not removed. Its parent's first
   // frames, for which that has credit, wait meanwhile.
   bool admitted = false;

@@ -14,7 +14,7 @@ Engines::Pause::Pause(Engines& all) : all_(all) {
 
 Engines::Pause::~Pause() {
   if (--all_.pauses_ > 0) return;
-  for (const auto& engine : all_.engines_ | std::views::drop(1)) engine->means_.wake();
+  for (const auto& engine : all_.engines_ | std::views::drop(1)) engine->context_.wake();
 }
 
 void Engines::Pause::Settle() const {
@@ -23,10 +23,10 @@ void Engines::Pause::Settle() const {
   }
 }
 
-Engines::Engines(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
+Engines::Engines(const std::vector<EngineContext>& contexts, Park park, const ClusterKey& key,
                  EngineObserver& observer)
     : park_(std::move(park)), observer_(observer) {
-  for (const EngineMeans& own : means)
+  for (const EngineContext& own : contexts)
     engines_.push_back(std::make_unique<Engine>(*this, engines_.size(), own, key));
 }
 

@@ -68,7 +68,7 @@ class Engines {
   };
 
   // `park` may be null where the engines have no threads of their own.
-  Engines(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
+  Engines(const std::vector<EngineContext>& contexts, Park park, const ClusterKey& key,
           EngineObserver& observer);
   ~Engines();
 

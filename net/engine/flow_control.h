@@ -17,7 +17,7 @@ namespace banyan::net {
 
 inline uint64_t CreditCost(const Frame& frame) {
   if (!frame.carries_tensor()) return 0;
-  const int least = frame.header.type == FrameType::kData ? frame.header.least_cost_log2 % 32 : 0;
+  const int least = frame.header.type == FrameType::kData ? frame.header.min_cost_log2 % 32 : 0;
   return std::max<uint64_t>(memory::BufferPool::Footprint(frame.payload.size()), 1U << least);
 }
 

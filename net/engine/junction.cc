@@ -38,20 +38,20 @@ Junction::Junction(const Setup& setup, uint32_t index)
       taken_(sources_.size()),
       seen_(sources_.size()) {}
 
-absl::Status Junction::Open(const MulticastMeans& means, const ClusterKey& key) {
+absl::Status Junction::Open(const MulticastContext& context, const ClusterKey& key) {
   const TreePart& part = setup_.part;
   const bool replicates = ports_.size() > (multicast_.starts_here() ? 1 : 0);
-  if (means.network == nullptr || (replicates && means.plane == nullptr))
+  if (context.network == nullptr || (replicates && context.plane == nullptr))
     return absl::FailedPreconditionError("it has no datagram socket or forwarding plane");
-  if (means.plane != nullptr) BANYAN_RETURN_IF_ERROR(OpenPorts(*means.plane));
+  if (context.plane != nullptr) BANYAN_RETURN_IF_ERROR(OpenPorts(*context.plane));
   for (const Port port : ports_) setup_.host.OnCarried(port, 0);
 
   Seal seal(key, multicast_.salt);
   const uint16_t group = seal.group();
   if (multicast_.starts_here()) {
     BANYAN_ASSIGN_OR_RETURN(auto outlet,
-                            means.network->Open(group, multicast_.sender_ip,
-                                                own_switch_ ? "" : IpAt(part, ports_.front())));
+                            context.network->Open(group, multicast_.sender_ip,
+                                                  own_switch_ ? "" : IpAt(part, ports_.front())));
     sender_.emplace(std::move(seal), std::move(outlet), part.window_bytes, part.booked_lanes(),
                     setup_.usage);
   } else if (multicast_.receiver) {
@@ -62,7 +62,7 @@ absl::Status Junction::Open(const MulticastMeans& means, const ClusterKey& key) 
       receiver.OnDatagram(datagram);
       host.OnDatagram();
     };
-    BANYAN_ASSIGN_OR_RETURN(inlet_, means.network->Join(group, multicast_.parent_ip, take));
+    BANYAN_ASSIGN_OR_RETURN(inlet_, context.network->Join(group, multicast_.parent_ip, take));
     receiver.set_room(inlet_->room());
     OnRoute(ports_.size(),
             {.receivers = IndexSet::Of(number), .mtu = inlet_->mtu(), .room = inlet_->room()});

@@ -20,7 +20,7 @@
 namespace banyan::net {
 
 // Each pointer is null where the process has none.
-struct MulticastMeans {
+struct MulticastContext {
   DatagramNetwork* network = nullptr;
   ForwardingPlane* plane = nullptr;
 };
@@ -51,7 +51,7 @@ class Junction {
   Junction(const Setup& setup, uint32_t index);
 
   // An error means that the multicast is unusable.
-  absl::Status Open(const MulticastMeans& means, const ClusterKey& key);
+  absl::Status Open(const MulticastContext& context, const ClusterKey& key);
 
   // Divert takes a frame that the node sends to one of the junction's ports, and Receive one that
   // has come to such a port.

@@ -15,17 +15,18 @@ EngineThreads::EngineThreads(size_t engines, const ClusterKey& key) : pools_(eng
   for (memory::BufferPool& pool : pools_) resources_.emplace_back(pool, key);
 }
 
-std::vector<EngineMeans> EngineThreads::Means() {
-  std::vector<EngineMeans> means;
+std::vector<EngineContext> EngineThreads::Contexts() {
+  std::vector<EngineContext> contexts;
   for (Resources& each : resources_) {
     EventLoop& loop = each.loop;
-    means.push_back({.transport = each.transport,
-                     .pool = each.pool,
-                     .multicasts = {.network = &each.udp},
-                     .budget = TurnBudget(TurnBudget::kUsualBytes, [&loop] { loop.RequestTurn(); }),
-                     .wake = [&loop] { loop.Post([] {}); }});
+    contexts.push_back(
+        {.transport = each.transport,
+         .pool = each.pool,
+         .multicasts = {.network = &each.udp},
+         .budget = TurnBudget(TurnBudget::kUsualBytes, [&loop] { loop.RequestTurn(); }),
+         .wake = [&loop] { loop.Post([] {}); }});
   }
-  return means;
+  return contexts;
 }
 
 // An engine's events never block, so each thread arrives within one turn.

@@ -31,7 +31,7 @@ class EngineThreads {
   EngineThreads(size_t engines, const ClusterKey& key);
 
   std::deque<Resources>& resources() { return resources_; }
-  std::vector<EngineMeans> Means();
+  std::vector<EngineContext> Contexts();
   // Does what Engines::Park describes.
   std::shared_ptr<void> Park();
 

@@ -145,8 +145,8 @@ void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) 
 }
 
 void Member::OnSchedulerLost(const absl::Status& cause) {
-  if (outcome_ || absence_) return;
-  absence_ = absl::UnavailableError(
+  if (outcome_ || scheduler_error_) return;
+  scheduler_error_ = absl::UnavailableError(
       absl::StrCat("lost the scheduler at ", context_.scheduler, ": ", cause.message()));
   alone_ = true;
   context_.reconnect();
@@ -157,7 +157,7 @@ void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   const Engines::Pause pause(engines_);
   context_.welcome = welcome;
   SetHopTimeout();
-  absence_.reset();
+  scheduler_error_.reset();
   heard_at_.reset();
   idle_since_.reset();
   proto::ClientMessage message;
@@ -267,10 +267,10 @@ absl::Time Member::WatchScheduler(absl::Time now) {
   if (now >= due) {
     OnSchedulerLost(absl::UnavailableError("silent for " + absl::FormatDuration(patience)));
   }
-  if (absence_) {
-    idle_since_ = occupied() ? std::nullopt : std::optional(idle_since_.value_or(now));
+  if (scheduler_error_) {
+    idle_since_ = has_trees() ? std::nullopt : std::optional(idle_since_.value_or(now));
     due = idle_since_.value_or(absl::InfiniteFuture()) + context_.timeout;
-    if (awaited_ || now >= due) Finish(awaited_.value_or(*absence_));
+    if (awaited_ || now >= due) Finish(awaited_.value_or(*scheduler_error_));
   } else if (awaited_) {
     verdict_due_ = verdict_due_.value_or(now + kVerdictTimeout);
     due = std::min(due, *verdict_due_);

@@ -24,7 +24,7 @@ namespace banyan::net {
 
 // A MemberContext has what a member uses, all of which outlives the member.
 struct MemberContext {
-  std::vector<EngineMeans> engines;
+  std::vector<EngineContext> engines;
   Engines::Park park;
   ClusterKey key;
   std::function<void(proto::ClientMessage)> send;
@@ -77,7 +77,7 @@ class Member : private EngineObserver {
 
   proto::Report Report();
   // Returns why the scheduler is unreachable, if it is.
-  const std::optional<absl::Status>& absence() const { return absence_; }
+  const std::optional<absl::Status>& scheduler_error() const { return scheduler_error_; }
 
  protected:
   explicit Member(MemberContext context);
@@ -93,7 +93,7 @@ class Member : private EngineObserver {
   // Returns this member's name in errors.
   virtual std::string Label() const { return node(); }
   // Whether the member has trees. One that has none gives up on a scheduler that stays away.
-  virtual bool occupied() const = 0;
+  virtual bool has_trees() const = 0;
   // These two tell a new session what the member knows of its job, and then its open requests.
   virtual void AddRejoinState(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
@@ -102,7 +102,7 @@ class Member : private EngineObserver {
   void Register(proto::Registration registration);
   // The message is lost while the scheduler is away.
   void Send(proto::ClientMessage message) const {
-    if (!absence_) context_.send(std::move(message));
+    if (!scheduler_error_) context_.send(std::move(message));
   }
   void Notify(std::string_view text) const { context_.log(absl::StrCat(Label(), " ", text)); }
   // Asks for new trees.
@@ -117,7 +117,7 @@ class Member : private EngineObserver {
   // Does what Fail does, where the scheduler has been told in another way.
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
-  void Withdraw(const absl::Status& cause) { absence_ = cause; }
+  void Withdraw(const absl::Status& cause) { scheduler_error_ = cause; }
   bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
 
   Engines& engines() { return engines_; }
@@ -153,7 +153,7 @@ class Member : private EngineObserver {
   BurstReceiver burst_receiver_{context_.engines.front().transport, context_.engines.front().pool};
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
-  std::optional<absl::Status> absence_;
+  std::optional<absl::Status> scheduler_error_;
   std::optional<absl::Time> idle_since_;  // Since then, there has been no tree and no scheduler.
   bool alone_ = false;
   bool has_far_hop_ = false;  // The scheduler has yet to hear of a hop with a long round trip.

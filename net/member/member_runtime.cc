@@ -183,7 +183,7 @@ std::vector<memory::BufferPool*> MemberRuntime::pools() {
 
 MemberContext MemberRuntime::context() {
   return {
-      .engines = engines_.Means(),
+      .engines = engines_.Contexts(),
       .park = [this] { return engines_.Park(); },
       .key = options_.key,
       .send = [this](proto::ClientMessage message) { session_.stream->Send(std::move(message)); },

@@ -10,8 +10,7 @@ enum {
   kRouteMagic = 0xba,
   kRouteVersion = 1,
   kRouteStartBytes = 4,  // The start has the magic, version, entry count and bitmap size.
-  kRouteEntryBytes =
-      3,  // An entry has a switch's id and its ingress port. The bitmap follows.
+  kRouteEntryBytes = 3,  // An entry has a switch's id and its ingress port. The bitmap follows.
   kMaxRouteEntries = 32,
   kMaxBitmapBytes = 32,
 

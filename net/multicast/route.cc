@@ -61,7 +61,7 @@ absl::StatusOr<MulticastRoute> MulticastRoute::Decode(std::string_view bytes) {
   proto::MulticastRoute in;
   bool sound = in.ParseFromString(bytes) && in.switches_size() <= kMaxRouteEntries;
   const auto read_set = [&](std::string_view encoded) {
-    IndexSet set = IndexSet::Decode(encoded).value_or(IndexSet());
+    IndexSet set = IndexSet::DecodeOrEmpty(encoded);
     sound &= !set.empty() && set.runs().back().end <= kMaxWorkers;
     return set;
   };

@@ -49,7 +49,8 @@ struct Card {
   RdmaContext& context;
   const ChosenPort chosen;
   CardLimits limits;
-  bool is_software = false;  // The card is Soft-RoCE.
+  bool is_software = false;          // The card is Soft-RoCE.
+  size_t written_since_landing = 0;  // The card has sent these bytes since a payload last landed.
   Domain domain;
   Owned<ibv_comp_channel> completions;
   std::unique_ptr<DescriptorWatch> completions_watch;

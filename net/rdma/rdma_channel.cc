@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "net/rdma/transfers.h"
+#include "net/rdma/remote_writes.h"
 #include "net/wire/frame.h"
 
 namespace banyan::net {

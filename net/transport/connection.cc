@@ -153,7 +153,7 @@ void Connection::DeliverInOrder() {
        next = std::ranges::find_if(members_, is_next)) {
     ++delivered_;
     Frame frame = next->early.Pop();
-    if (frame.ends_loan()) Acknowledge(nullptr);
+    if (frame.returns_lent_pages()) Acknowledge(nullptr);
     observer_.OnFrame(terms_.id, std::move(frame));
   }
 }

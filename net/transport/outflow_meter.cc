@@ -12,7 +12,7 @@ namespace {
 constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(5);
 // Each frame takes the flow with the least backlog, so a limit that all paths share soon fills
 // nearly all flows, where one slow path fills only its own.
-constexpr double kMostFlows = 0.75;
+constexpr double kMajorityOfFlows = 0.75;
 
 // A flow lags where its bytes have waited this long, and another has delivered bytes that were no
 // older many times as fast. It is above the 40 ms for which Linux delays an acknowledgement.
@@ -48,7 +48,8 @@ void OutflowMeter::Sample(std::span<const std::optional<Reading>> readings,
     ++stuck;
     excused |= held;
   }
-  if (stuck > 0 && stuck >= kMostFlows * in_use && !excused) outflow_.stalled += now - sampled_at_;
+  if (stuck > 0 && stuck >= kMajorityOfFlows * in_use && !excused)
+    outflow_.stalled += now - sampled_at_;
   SetBackLaggards(now);
   sampled_at_ = now;
 }
@@ -86,7 +87,7 @@ void OutflowMeter::SetBackLaggards(absl::Time now) {
       flow.set_back = false;
       flow.term_ends_at = now;
       next_return_at_ = now + kReturnPeriod;
-    } else if (lags && !flow.set_back && count + 1 <= kMostFlows * outflow_.flows) {
+    } else if (lags && !flow.set_back && count + 1 <= kMajorityOfFlows * outflow_.flows) {
       const bool relapse = now < flow.term_ends_at + kMaxTerm;
       flow.term = relapse ? std::min(4 * flow.term, kMaxTerm) : kFirstTerm;
       // Many connections' flows that came back together would flood their path together.

@@ -8,12 +8,12 @@
 
 namespace banyan::net {
 
-// The roll call has one tree, from the group's first rank. Small collectives travel on it too.
-constexpr TransferId RollCallTransfer(JobId group) { return {group, Purpose::kCollective, 0}; }
+// The negotiation has one tree, from the group's first rank. Small collectives travel on it too.
+constexpr TransferId NegotiationTransfer(JobId group) { return {group, Purpose::kCollective, 0}; }
 // The exchange has trees from every rank, which carry that rank's part of each large collective.
 constexpr TransferId ExchangeTransfer(JobId group) { return {group, Purpose::kCollective, 1}; }
 
-// No frame of a roll call is larger.
-inline constexpr uint32_t kMaxRollCallBytes = 64 * kKiB;
+// No frame of a negotiation is larger.
+inline constexpr uint32_t kMaxNegotiationBytes = 64 * kKiB;
 
 }  // namespace banyan::net

@@ -18,7 +18,7 @@ absl::Status Validate(const FrameHeader& header) {
   const bool in_round = header.type != FrameType::kRequest && header.type != FrameType::kData;
   const bool goes_up = header.type == FrameType::kUp || header.type == FrameType::kRequest;
   if (header.type > FrameType::kResume ||
-      header.op > (in_round ? ChunkOp::kState : ChunkOp::kLast) ||
+      header.op > (in_round ? ChunkOp::kState : ChunkOp::kLastOnTree) ||
       header.reduction > (goes_up ? Reduction::kXor : Reduction::kNone) ||
       static_cast<uint8_t>(header.element_type) >= kernels::kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kernels::kCodecs) {

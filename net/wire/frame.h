@@ -109,10 +109,10 @@ enum class ChunkOp : uint8_t {
   kStepShared,  // Up: that gradient, which no codec touches.
   kStepHeld,    // Up: nothing. It is the mean that the shard holds, times the terms' scale.
   // The rest have a lane of their own. Two have a table for their `value`; see net/wire/rows.h.
-  kRows,    // Up: one worker's gradients.
-  kLookup,  // In no round. Up: keys. Down: their rows, for the one worker in `ranks`.
-  kState,   // Likewise, for any of the shard's state. See net/wire/state_request.h.
-  kLast,    // In no job. It is the last of one collective's chunks on its tree.
+  kRows,        // Up: one worker's gradients.
+  kLookup,      // In no round. Up: keys. Down: their rows, for the one worker in `ranks`.
+  kState,       // Likewise, for any of the shard's state. See net/wire/state_request.h.
+  kLastOnTree,  // In no job. It is the last of one collective's chunks on its tree.
 };
 
 constexpr bool IsAgreedStep(ChunkOp op) {
@@ -168,7 +168,7 @@ struct FrameHeader {
     uint8_t ahead = 0;
     // A kData frame costs at least 2 to this power in credit, since a few bytes may cause much
     // work.
-    uint8_t least_cost_log2;
+    uint8_t min_cost_log2;
   };
   Reduction reduction = Reduction::kNone;
   // If `sealed` is not 0, the payload lies in pages that its sender has lent, and a seal follows
@@ -219,8 +219,8 @@ struct Frame {
   }
 
   // Whether its sender's caller waits for the pages that were lent with it, and before it.
-  bool ends_loan() const {
-    return header.type == FrameType::kFinish || header.op == ChunkOp::kLast;
+  bool returns_lent_pages() const {
+    return header.type == FrameType::kFinish || header.op == ChunkOp::kLastOnTree;
   }
 
   // Whether a frame that goes down has a destination among these ranks.

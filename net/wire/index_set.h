@@ -36,12 +36,16 @@ class IndexSet {
   IndexSet Without(const IndexSet& other) const;
   void clear() { runs_.clear(); }
   void Add(const IndexSet& other);
+  void Add(uint32_t index) { Add(Of(index)); }
 
   bool operator==(const IndexSet&) const = default;
 
   std::string_view Encoded() const;
   // Refuses runs that are empty, out of order or touching, so that a set has one encoding.
   static std::optional<IndexSet> Decode(std::string_view bytes);
+  static IndexSet DecodeOrEmpty(std::string_view bytes) {
+    return Decode(bytes).value_or(IndexSet());
+  }
 
   // With the noun "rank", Describe gives "rank 3" or "ranks 0-2, 5". Long lists are cut short.
   std::string Describe(std::string_view noun) const;

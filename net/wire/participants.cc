@@ -21,7 +21,7 @@ IndexSet Participants::Among(const IndexSet& ranks) const {
   if (!listed()) return ranks;
   IndexSet counted;
   for (const Entry& entry : entries_) {
-    if (entry.weight > 0 && ranks.Contains(entry.rank)) counted.Add(IndexSet::Of(entry.rank));
+    if (entry.weight > 0 && ranks.Contains(entry.rank)) counted.Add(entry.rank);
   }
   return counted;
 }

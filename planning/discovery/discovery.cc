@@ -8,7 +8,7 @@ namespace banyan::planning {
 namespace {
 
 // On slower links, a burst has too few packets for its rate to be trusted.
-constexpr Rate kLeastExact = Rate::Mbps(40);
+constexpr Rate kMinExact = Rate::Mbps(40);
 
 }  // namespace
 
@@ -55,7 +55,7 @@ absl::StatusOr<Findings> Discovery::Result() const {
   }
   findings.rates = *std::move(rates);
   findings.exact = std::ranges::all_of(findings.rates.hosts, [](const FoundRate& host) {
-    return host.measured && host.rate >= kLeastExact;
+    return host.measured && host.rate >= kMinExact;
   });
   return findings;
 }

@@ -33,7 +33,7 @@ struct Skeleton {
 
 enum class Effort {
   kHasty,  // The search is little more than shortest paths, for a tree that is routed many times.
-  kQuick,     // A local search goes on from the shortest paths.
+  kQuick,  // A local search goes on from the shortest paths.
   kThorough,  // The search tries every set of relays if they are few, and else many starts.
 };
 

@@ -62,7 +62,7 @@ class Subscriber:
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._renames = Renames(self._folder / "stage")
         self._seen = ""
-        self._look_for_trouble_at = 0.0  # It warns only once.
+        self._ask_for_reason_at = 0.0  # It warns only once.
         self._last: Version | None = None  # Keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
         self._selector = Selector(select, self._folder) if select else None
@@ -93,14 +93,14 @@ class Subscriber:
         for _ in polls(seconds, self._renames.wait):
             if (version := self.poll()) is not None:
                 return version
-            if time.monotonic() < self._look_for_trouble_at:
+            if time.monotonic() < self._ask_for_reason_at:
                 continue
-            trouble = self._trouble()
-            self._look_for_trouble_at = math.inf if trouble else time.monotonic() + 0.5
-            if trouble:
-                warnings.warn(trouble, RuntimeWarning, stacklevel=2)
+            reason = self._wait_reason()
+            self._ask_for_reason_at = math.inf if reason else time.monotonic() + 0.5
+            if reason:
+                warnings.warn(reason, RuntimeWarning, stacklevel=2)
         silence = f"feed {self._settings.job!r} had no new version for {seconds:g} s"
-        raise TimedOutError(f"{silence}: {trouble}" if (trouble := self._trouble()) else silence)
+        raise TimedOutError(f"{silence}: {reason}" if (reason := self._wait_reason()) else silence)
 
     def close(self) -> None:
         """The host's last reader takes the daemon and its files with it."""
@@ -116,7 +116,7 @@ class Subscriber:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _trouble(self) -> str:
+    def _wait_reason(self) -> str:
         """What the daemon has last said, if that is that it cannot reach the scheduler."""
         with suppress(OSError):
             last = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]

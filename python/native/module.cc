@@ -110,8 +110,8 @@ class Worker {
   // Dropping an array may run Python code, and so let another thread in.
   void ReleaseArrays() {
     if (!state_.usable()) return;
-    for (auto& loan : std::exchange(lent_, {})) {
-      if (banyan_done(loan.first.get()) == 0) lent_.push_back(std::move(loan));
+    for (auto& borrowed : std::exchange(lent_, {})) {
+      if (banyan_done(borrowed.first.get()) == 0) lent_.push_back(std::move(borrowed));
     }
   }
 
@@ -184,18 +184,19 @@ class Publisher {
   // `memory` keeps the bytes at those addresses alive.
   void Hold(const std::vector<uintptr_t>& addresses, nb::object memory) {
     banyan_publisher* const state = state_.get();
-    Loan& loan = loans_.emplace_back(std::move(memory));
+    BorrowedBuffer& borrowed = borrowed_.emplace_back(std::move(memory));
     banyan_hold(
         state, reinterpret_cast<const void* const*>(addresses.data()),
-        [](void* returned) { *static_cast<std::atomic<bool>*>(returned) = true; }, &loan.returned);
+        [](void* returned) { *static_cast<std::atomic<bool>*>(returned) = true; },
+        &borrowed.returned);
   }
 
   // Returns the `memory` objects from Hold that the library has released.
   nb::list Reclaim() {
     nb::list memories;
-    loans_.remove_if([&](const Loan& loan) {
-      const bool returned = loan.returned;
-      if (returned) memories.append(loan.memory);
+    borrowed_.remove_if([&](const BorrowedBuffer& borrowed) {
+      const bool returned = borrowed.returned;
+      if (returned) memories.append(borrowed.memory);
       return returned;
     });
     return memories;
@@ -213,12 +214,12 @@ class Publisher {
   }
 
  private:
-  struct Loan {
+  struct BorrowedBuffer {
     nb::object memory;
     std::atomic<bool> returned = false;
   };
 
-  std::list<Loan> loans_;  // The loans outlive `state_`, which uses them.
+  std::list<BorrowedBuffer> borrowed_;  // The loans outlive `state_`, which uses them.
   Opened<banyan_publisher> state_;
 };
 

@@ -15,18 +15,18 @@ namespace banyan::scheduler {
 namespace {
 
 // Trees are planned for at least this payload, and again for one that is so many times larger.
-constexpr uint64_t kLeastPlannedBytes = 16 * kMiB;
+constexpr uint64_t kMinPlannedBytes = 16 * kMiB;
 constexpr uint64_t kPlannedGrowth = 8;
-constexpr uint32_t kRollCallFanOut = 16;
+constexpr uint32_t kNegotiationFanOut = 16;
 constexpr size_t kMaxRanksNamed = 8;
 
-// The roll call's tree is shallow, and takes no relay, because only its delay counts.
-JobPlan RollCallPlan(const std::vector<PeerPtr>& peers) {
+// The negotiation's tree is shallow, and takes no relay, because only its delay counts.
+JobPlan NegotiationPlan(const std::vector<PeerPtr>& peers) {
   JobTree tree{.rate = Rate::Gbps(1)};
   for (uint32_t place = 0; place < peers.size(); ++place) {
     tree.vertices.push_back({place == 0 ? TreeVertex::Role::kShard : TreeVertex::Role::kWorker,
                              place, peers[place]->node(),
-                             place == 0 ? 0 : (place - 1) / kRollCallFanOut});
+                             place == 0 ? 0 : (place - 1) / kNegotiationFanOut});
   }
   return {.trees = {{std::move(tree)}}};
 }
@@ -44,12 +44,12 @@ uint32_t ChooseGroupChunk(const proto::Plan& plan) {
 
 }  // namespace
 
-Group::Group(Cluster& cluster, JobId id, const std::string& world, const Seats& seats,
+Group::Group(Cluster& cluster, JobId id, const std::string& world, const RankStates& rank_states,
              const std::vector<Rank>& ranks)
     : cluster_(cluster),
       id_(id),
       world_(world),
-      seats_(seats),
+      rank_states_(rank_states),
       plan_(cluster, net::ExchangeTransfer(id)) {
   for (const Rank rank : ranks) places_.push_back({rank});
 }
@@ -84,7 +84,7 @@ void Group::OnReady(Place& place, const proto::GroupRequest& request, absl::Time
   epoch_ = std::max(epoch_, request.epoch());
   if (stage_ != Stage::kRunning) return;
   ++faults_;
-  trouble_ = Printable(ready.cause());
+  wait_reason_ = Printable(ready.cause());
   plans_anew_ = true;
   not_before_ = now + cluster_.peer_timeout / 100;
   Halt();
@@ -99,7 +99,7 @@ void Group::OnBack(Rank rank) {
 
 void Group::OnReserve(uint64_t bytes, absl::Time now) {
   if (planned_bytes_ == 0 || bytes > planned_bytes_ * kPlannedGrowth) {
-    planned_bytes_ = std::max(bytes, kLeastPlannedBytes);
+    planned_bytes_ = std::max(bytes, kMinPlannedBytes);
     plans_anew_ = true;
     return Halt();
   }
@@ -110,7 +110,7 @@ void Group::OnReserve(uint64_t bytes, absl::Time now) {
 void Group::OnAdmission(const Admission& admission) {
   if (stage_ != Stage::kRunning || !reserved_) return;
   if (!admission.error.ok()) return End(admission.error);
-  trouble_ = admission.reason.empty() ? "" : "it is waiting for bandwidth: " + admission.reason;
+  wait_reason_ = admission.reason.empty() ? "" : "it is waiting for bandwidth: " + admission.reason;
   const double share = admission.share.value_or(0);
   if (share <= 0) return;
   if (plan_.plan().epoch != signed_plan_ || Settings().round_trip > signed_round_trip_)
@@ -162,15 +162,15 @@ absl::Time Group::Advance(absl::Time now) {
   return now + cluster_.lease() / 4;
 }
 
-absl::Time Group::WatchSeats(absl::Time now) {
+absl::Time Group::WatchRanks(absl::Time now) {
   absl::Time due = absl::InfiniteFuture();
   for (const Place& place : places_) {
-    const Seat& seat = seats_[place.rank];
+    const RankState& state = rank_states_[place.rank];
     // A rank whose session alone has broken is back within this time.
-    due = std::min(due, seat.gone_at + cluster_.peer_timeout / 5);
+    due = std::min(due, state.gone_at + cluster_.peer_timeout / 5);
     if (now < due) continue;
     End(absl::AbortedError(
-        absl::StrCat("rank ", place.rank, " on ", seat.peer->node(), " ", seat.how_lost)));
+        absl::StrCat("rank ", place.rank, " on ", state.peer->node(), " ", state.how_lost)));
     return absl::InfiniteFuture();
   }
   return due;
@@ -178,9 +178,9 @@ absl::Time Group::WatchSeats(absl::Time now) {
 
 absl::Time Group::Gather(absl::Time now) {
   const auto is_ready = [&](const Place& place) {
-    return place.ready && seats_[place.rank].connected();
+    return place.ready && rank_states_[place.rank].connected();
   };
-  if (!std::ranges::all_of(places_, is_ready)) return WatchSeats(now);
+  if (!std::ranges::all_of(places_, is_ready)) return WatchRanks(now);
   if (now < not_before_) return not_before_;
   if (const auto later = plan_.JudgeDeadHops(Members(), [](const auto& /*hop*/) {}, now))
     return *later;
@@ -201,7 +201,7 @@ absl::Time Group::Gather(absl::Time now) {
   }
   if (status.ok()) return absl::InfiniteFuture();
   if (!may_mend) End(status);
-  trouble_ = Printable(status.message());
+  wait_reason_ = Printable(status.message());
   plans_anew_ = true;
   return not_before_ = now + cluster_.peer_timeout / 40;
 }
@@ -230,7 +230,7 @@ PlanSettings Group::Settings() const {
                         .longest_dial = 2 * net::HopTimeout(cluster_.peer_timeout),
                         .options = lead.options};
   for (const Place& place : places_)
-    settings.round_trip = std::max(settings.round_trip, seats_[place.rank].peer->round_trip);
+    settings.round_trip = std::max(settings.round_trip, rank_states_[place.rank].peer->round_trip);
   for (const auto& [node, relay] : plan_.relays())
     settings.round_trip = std::max(settings.round_trip, relay->round_trip);
   return settings;
@@ -238,11 +238,11 @@ PlanSettings Group::Settings() const {
 
 absl::Status Group::Launch() {
   const std::vector<PeerPtr> peers = Peers();
-  PlanSettings for_roll_call = Settings();
-  for_roll_call.chunk_bytes = net::kMaxRollCallBytes;
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<proto::Plan> roll_call,
-                          SignPlan(net::RollCallTransfer(id_), RollCallPlan(peers), for_roll_call,
-                                   cluster_, Members()));
+  PlanSettings for_negotiation = Settings();
+  for_negotiation.chunk_bytes = net::kMaxNegotiationBytes;
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<proto::Plan> negotiation,
+                          SignPlan(net::NegotiationTransfer(id_), NegotiationPlan(peers),
+                                   for_negotiation, cluster_, Members()));
   proto::GroupOrder common;
   proto::GroupOrder::Trees& trees = *common.mutable_trees();
   trees.set_roster(Roster());
@@ -265,7 +265,7 @@ absl::Status Group::Launch() {
     trees.set_needs_grant(std::ranges::any_of(
         peers, [&](const PeerPtr& peer) { return peer->node() != peers.front()->node(); }));
   }
-  plans.front().add_trees(roll_call.front().trees(0));
+  plans.front().add_trees(negotiation.front().trees(0));
   ++epoch_;
   roster_ = trees.roster();
   stage_ = Stage::kRunning;
@@ -282,38 +282,39 @@ absl::Status Group::Launch() {
 uint64_t Group::Roster() const {
   uint64_t roster = 0;
   for (const Place& place : places_)
-    roster = RandomBits(roster, seats_[place.rank].peer->identity());
+    roster = RandomBits(roster, rank_states_[place.rank].peer->identity());
   return roster | 1;
 }
 
 std::string Group::Diagnose() const {
   std::vector<std::string> causes;
   for (const Place& place : places_) {
-    const Seat& seat = seats_[place.rank];
-    if (seat.connected() && (place.ready || stage_ == Stage::kRunning)) continue;
-    const std::string_view cause = !seat.peer          ? "has not reached the scheduler"
-                                   : !seat.connected() ? std::string_view(seat.how_lost)
-                                   : place.has_come    ? "does not answer"
-                                                       : "has not called it";
-    causes.push_back(
-        absl::StrCat("rank ", place.rank, seat.peer ? " on " + seat.peer->node() : "", " ", cause));
+    const RankState& state = rank_states_[place.rank];
+    if (state.connected() && (place.ready || stage_ == Stage::kRunning)) continue;
+    const std::string_view cause = !state.peer          ? "has not reached the scheduler"
+                                   : !state.connected() ? std::string_view(state.how_lost)
+                                   : place.has_come     ? "does not answer"
+                                                        : "has not called it";
+    causes.push_back(absl::StrCat("rank ", place.rank,
+                                  state.peer ? " on " + state.peer->node() : "", " ", cause));
   }
   if (const size_t all = causes.size(); all > kMaxRanksNamed) {
     causes.resize(kMaxRanksNamed);
     causes.push_back(absl::StrCat(all - kMaxRanksNamed, " more ranks are missing"));
   }
-  const auto unknown = [&](const Place& place) { return !seats_[place.rank].peer; };
+  const auto unknown = [&](const Place& place) { return !rank_states_[place.rank].peer; };
   if (const auto known = std::ranges::find_if_not(places_, unknown);
       known != places_.end() && std::ranges::any_of(places_, unknown)) {
-    std::ranges::move(cluster_.refusals.Describe(seats_[known->rank].peer->registration.job()),
-                      std::back_inserter(causes));
+    std::ranges::move(
+        cluster_.refusals.Describe(rank_states_[known->rank].peer->registration.job()),
+        std::back_inserter(causes));
   }
-  return causes.empty() ? trouble_ : absl::StrJoin(causes, "; ");
+  return causes.empty() ? wait_reason_ : absl::StrJoin(causes, "; ");
 }
 
 bool Group::forgotten() const {
   return stage_ == Stage::kEnded && std::ranges::all_of(places_, [&](const Place& place) {
-           return place.has_ended || seats_[place.rank].has_gone();
+           return place.has_ended || rank_states_[place.rank].has_gone();
          });
 }
 
@@ -336,18 +337,18 @@ TransferPlan::MemberAt Group::Members() const {
 std::vector<PeerPtr> Group::Peers() const {
   std::vector<PeerPtr> peers;
   peers.reserve(places_.size());
-  for (const Place& place : places_) peers.push_back(seats_[place.rank].peer);
+  for (const Place& place : places_) peers.push_back(rank_states_[place.rank].peer);
   return peers;
 }
 
 void Group::Tell(const Place& place, proto::GroupOrder order) const {
-  const Seat& seat = seats_[place.rank];
-  if (!seat.connected()) return;
+  const RankState& state = rank_states_[place.rank];
+  if (!state.connected()) return;
   order.set_group(static_cast<uint64_t>(id_));
   order.set_epoch(epoch_);
   proto::SchedulerMessage message;
   *message.mutable_group() = std::move(order);
-  cluster_.outlet.Send(seat.peer->id, std::move(message));
+  cluster_.outlet.Send(state.peer->id, std::move(message));
 }
 
 void Group::TellEnd(const Place& place) const {

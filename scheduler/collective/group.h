@@ -11,8 +11,8 @@
 
 namespace banyan::scheduler {
 
-// A Seat is one rank's place in a world.
-struct Seat {
+// A RankState is one rank's place in a world.
+struct RankState {
   PeerPtr peer;  // The peer is null until the rank has come, and stays when its session ends.
   std::string how_lost;
   absl::Time gone_at = absl::InfiniteFuture();
@@ -22,12 +22,12 @@ struct Seat {
   bool has_gone() const { return peer && !peer->connected && !peer->fell_silent; }
 };
 
-using Seats = std::vector<Seat>;
+using RankStates = std::vector<RankState>;
 
 class Group {
  public:
-  // The cluster, the world's name and its seats outlive the group.
-  Group(Cluster& cluster, JobId id, const std::string& world, const Seats& seats,
+  // The cluster, the world's name and its ranks' states outlive the group.
+  Group(Cluster& cluster, JobId id, const std::string& world, const RankStates& rank_states,
         const std::vector<Rank>& ranks);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -65,14 +65,14 @@ class Group {
 
   absl::Time Gather(absl::Time now);
   // Ends the group for a rank that has been gone for too long, or returns when to look again.
-  absl::Time WatchSeats(absl::Time now);
+  absl::Time WatchRanks(absl::Time now);
   absl::Status Plan();
   absl::Status Launch();
   PlanSettings Settings() const;
   uint64_t Roster() const;
   std::string Diagnose() const;
 
-  Peer& PeerAt(size_t place) const { return *seats_[places_[place].rank].peer; }
+  Peer& PeerAt(size_t place) const { return *rank_states_[places_[place].rank].peer; }
   TransferPlan::MemberAt Members() const;
   std::vector<PeerPtr> Peers() const;
   void Tell(const Place& place, proto::GroupOrder order) const;
@@ -81,7 +81,7 @@ class Group {
   Cluster& cluster_;
   const JobId id_;
   const std::string& world_;
-  const Seats& seats_;
+  const RankStates& rank_states_;
   std::vector<Place> places_;
   TransferPlan plan_;
 
@@ -90,7 +90,7 @@ class Group {
   uint64_t epoch_ = 0;
   uint64_t roster_ = 0;  // The ranks have had trees for this value of Roster().
   uint64_t faults_ = 0;
-  std::string trouble_;
+  std::string wait_reason_;
   absl::Time not_before_ = absl::InfinitePast();  // Reports of a fault have time to come.
   ProbeWait probe_wait_;
 

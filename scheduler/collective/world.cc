@@ -14,33 +14,33 @@ namespace banyan::scheduler {
 World::World(Cluster& cluster, const proto::Registration& first)
     : cluster_(cluster),
       name_(NameOf(first)),
-      seats_(net::JobOptions::Of(first.options()).workers()) {}
+      rank_states_(net::JobOptions::Of(first.options()).workers()) {}
 
 std::string World::NameOf(const proto::Registration& registration) {
   return absl::StrFormat("%s (world %016x)", registration.job(), net::WorldOf(registration));
 }
 
 absl::Status World::Add(const PeerPtr& peer) {
-  if (peer->options.workers() != seats_.size()) {
+  if (peer->options.workers() != rank_states_.size()) {
     return Invalid("rank ", peer->rank(), " counts ", peer->options.workers(),
-                   " ranks, and those that came before it count ", seats_.size());
+                   " ranks, and those that came before it count ", rank_states_.size());
   }
-  Seat& seat = seats_[peer->rank()];
-  if (seat.peer && seat.peer->identity() != peer->identity()) {
+  RankState& state = rank_states_[peer->rank()];
+  if (state.peer && state.peer->identity() != peer->identity()) {
     return absl::AlreadyExistsError(
         absl::StrCat("rank ", peer->rank(), " of job ", Quoted(peer->registration.job()),
-                     " was taken by a process on ", seat.peer->node(),
+                     " was taken by a process on ", state.peer->node(),
                      "; start all ranks again together, or give each program its own --job"));
   }
-  seat = {.peer = peer};
+  state = {.peer = peer};
   for (auto& [id, entry] : groups_) entry.group->OnBack(peer->rank());
   TouchAll();
   return absl::OkStatus();
 }
 
 void World::OnLost(const Peer& peer, std::string_view how) {
-  if (peer.rank() >= seats_.size() || seats_[peer.rank()].peer.get() != &peer) return;
-  seats_[peer.rank()].how_lost = how;
+  if (peer.rank() >= rank_states_.size() || rank_states_[peer.rank()].peer.get() != &peer) return;
+  rank_states_[peer.rank()].how_lost = how;
   TouchAll();
 }
 
@@ -53,7 +53,7 @@ absl::Status World::Open(JobId id, const proto::GroupRequest::Ready& ready) {
   const std::set<Rank> distinct(ready.ranks().begin(), ready.ranks().end());
   if (distinct.size() < 2 || distinct.size() > net::kMaxShards ||
       std::cmp_not_equal(distinct.size(), ready.ranks_size()) ||
-      *distinct.rbegin() >= seats_.size()) {
+      *distinct.rbegin() >= rank_states_.size()) {
     return net::ProtocolError("a group's ranks are out of range");
   }
   if (groups_.size() >= kMaxGroupsInWorld) {
@@ -61,7 +61,7 @@ absl::Status World::Open(JobId id, const proto::GroupRequest::Ready& ready) {
         absl::StrCat("the limit of ", kMaxGroupsInWorld, " open groups is reached"));
   }
   groups_[id].group = std::make_unique<Group>(
-      cluster_, id, name_, seats_, std::vector(ready.ranks().begin(), ready.ranks().end()));
+      cluster_, id, name_, rank_states_, std::vector(ready.ranks().begin(), ready.ranks().end()));
   return absl::OkStatus();
 }
 
@@ -83,8 +83,8 @@ Group* World::Touch(JobId id) {
 
 absl::Time World::Advance(absl::Time now) {
   if (now < due_) return due_;
-  for (Seat& seat : seats_) {
-    if (seat.has_gone()) seat.gone_at = std::min(seat.gone_at, now);
+  for (RankState& state : rank_states_) {
+    if (state.has_gone()) state.gone_at = std::min(state.gone_at, now);
   }
   due_ = absl::InfiniteFuture();
   for (auto& [id, entry] : groups_) {
@@ -95,21 +95,21 @@ absl::Time World::Advance(absl::Time now) {
   return due_;
 }
 
-bool World::empty() const { return std::ranges::none_of(seats_, &Seat::connected); }
+bool World::empty() const { return std::ranges::none_of(rank_states_, &RankState::connected); }
 
 void World::Describe(proto::Status::Job& out) const {
   out.set_name(name_);
-  out.set_workers(seats_.size());
+  out.set_workers(rank_states_.size());
   out.set_state("running");
-  for (const Seat& seat : seats_) {
-    if (!seat.peer) continue;
-    out.set_attempt(seat.peer->registration.attempt());
-    out.set_routing(RoutingName(seat.peer->options.routing()));
+  for (const RankState& state : rank_states_) {
+    if (!state.peer) continue;
+    out.set_attempt(state.peer->registration.attempt());
+    out.set_routing(RoutingName(state.peer->options.routing()));
     proto::Status::Member& member = *out.add_members();
-    DescribeMember(*seat.peer, member);
+    DescribeMember(*state.peer, member);
     member.set_role(proto::ROLE_WORKER);
-    member.set_index(seat.peer->rank());
-    member.set_left(!seat.connected());
+    member.set_index(state.peer->rank());
+    member.set_left(!state.connected());
   }
   out.set_detail(Counted(groups_.size(), "group") + " in use");
   for (const auto& [id, entry] : groups_) entry.group->Describe(out);

@@ -44,7 +44,7 @@ class World {
 
   Cluster& cluster_;
   const std::string name_;
-  Seats seats_;
+  RankStates rank_states_;
   std::map<JobId, Entry> groups_;
   absl::Time due_ = absl::InfinitePast();  // No group is due before this time.
 };

@@ -69,7 +69,7 @@ void Delivery::OnAdmission(const Admission& admission) {
   Leg* const leg = FindLeg(admission.job);
   if (stage_ != Stage::kRunning || leg == nullptr) return;
   if (!admission.error.ok()) return BreakOff(admission.error.message());
-  trouble_ = admission.reason.empty() ? "" : "it is waiting for bandwidth: " + admission.reason;
+  wait_reason_ = admission.reason.empty() ? "" : "it is waiting for bandwidth: " + admission.reason;
   if (const double share = admission.share.value_or(0); share > 0) leg->OnShare(share);
 }
 
@@ -224,7 +224,7 @@ bool Delivery::Run(absl::Time now) {
 void Delivery::BreakOff(std::string_view cause) {
   if (stage_ > Stage::kRunning) return;
   stage_ = Stage::kBroken;
-  trouble_ = Printable(cause);
+  wait_reason_ = Printable(cause);
   for (Leg& leg : legs_) leg.End();
 }
 

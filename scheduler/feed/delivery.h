@@ -47,7 +47,7 @@ class Delivery {
   bool calls_sources() const { return stage_ == Stage::kCallingSources; }
   const Terms& terms() const { return terms_; }
   // Says why the delivery waits, or has broken off.
-  const std::string& trouble() const { return trouble_; }
+  const std::string& wait_reason() const { return wait_reason_; }
 
  private:
   enum class Stage { kCallingSinks, kCallingSources, kRunning, kBroken, kJudging };
@@ -79,7 +79,7 @@ class Delivery {
   std::vector<Lack> lacks_;
   std::deque<Leg> legs_;
   FeedPeers sources_;  // The list has the sources of all legs.
-  std::string trouble_;
+  std::string wait_reason_;
 };
 
 }  // namespace banyan::scheduler

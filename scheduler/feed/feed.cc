@@ -211,12 +211,12 @@ absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& new
   Slot& slot = slots_[kind];
   if (slot.delivery) {
     const std::optional<absl::Time> wake = slot.delivery->Advance(now);
-    const std::string& trouble = slot.delivery->trouble();
-    if (!trouble.empty() && std::exchange(trouble_, trouble) != trouble)
-      cluster_.log(absl::StrCat("feed ", Quoted(name_), ": ", trouble));
+    const std::string& reason = slot.delivery->wait_reason();
+    if (!reason.empty() && std::exchange(wait_reason_, reason) != reason)
+      cluster_.log(absl::StrCat("feed ", Quoted(name_), ": ", reason));
     if (wake) return *wake;
-    if (trouble.empty()) trouble_.clear();
-    slot.failures = trouble.empty() ? 0 : std::min(slot.failures + 1, 8);
+    if (reason.empty()) wait_reason_.clear();
+    slot.failures = reason.empty() ? 0 : std::min(slot.failures + 1, 8);
     if (slot.failures > 2) slot.free_at = now + absl::Milliseconds(5 << slot.failures);
     slot.delivery.reset();
   }
@@ -332,7 +332,7 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
     behind.resize(kMaxNamed);
     behind.push_back(absl::StrCat(all - kMaxNamed, " more are behind"));
   }
-  if (awaited > 0 && casualties_.empty() && !trouble_.empty()) behind.push_back(trouble_);
+  if (awaited > 0 && casualties_.empty() && !wait_reason_.empty()) behind.push_back(wait_reason_);
   reach.set_behind(absl::StrJoin(behind, "; "));
   return reach;
 }

@@ -68,7 +68,7 @@ class Feed {
   net::Document manifest_;
   uint64_t asked_ = 0;  // The feed has asked so often for a manifest.
   absl::Time ask_again_at_ = absl::InfinitePast();
-  std::string trouble_;
+  std::string wait_reason_;
   // Subscribers that have ended with an error are kept by node, and count as behind for a while.
   struct Casualty {
     std::string cause;

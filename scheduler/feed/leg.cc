@@ -12,8 +12,8 @@ namespace banyan::scheduler {
 namespace {
 
 // However little a leg has to send, it gets this part of the bandwidth.
-constexpr double kLeastLegPart = 1e-3;
-constexpr double kLeastWeight = 1e-6;
+constexpr double kMinLegPart = 1e-3;
+constexpr double kMinLegWeight = 1e-6;
 
 }  // namespace
 
@@ -43,7 +43,7 @@ absl::Status Leg::Plan(double part, bool fits_probes, absl::Time now) {
   const auto plan_for = [&](const FeedPeers& sinks) {
     JobShape shape = ShapeFor(sinks);
     shape.min_rate = shape.min_rate * part;
-    shape.weight = std::max(shape.weight * std::max(part, kLeastLegPart), kLeastWeight);
+    shape.weight = std::max(shape.weight * std::max(part, kMinLegPart), kMinLegWeight);
     shape.fits_probes = fits_probes;
     return plan_.Plan(shape);
   };

@@ -15,7 +15,7 @@ namespace banyan::scheduler {
 namespace {
 
 // Ranks that all have a part divide it where each would get at least this much.
-constexpr uint64_t kLeastDivision = 64 * kKiB;
+constexpr uint64_t kMinDivision = 64 * kKiB;
 // Cuts within the last dimension are at multiples of this, which every element's size divides.
 constexpr uint64_t kCutAlignment = 24;
 
@@ -132,7 +132,7 @@ std::optional<uint32_t> VersionLayout::Builder::OriginOf(uint32_t entry) const {
 // A small part's rank follows from its name, so that it stays when other tensors are added.
 void VersionLayout::Builder::Divide(uint32_t entry, std::span<const Offered> alike) {
   const model::Box& box = alike.front().box;
-  const uint64_t count = std::clamp<uint64_t>(model::Volume(box) / kLeastDivision, 1, alike.size());
+  const uint64_t count = std::clamp<uint64_t>(model::Volume(box) / kMinDivision, 1, alike.size());
   const std::string& name = manifest_.entries[entry].name;
   const uint64_t first =
       count == alike.size() ? 0 : model::Checksum(std::as_bytes(std::span(name))) % alike.size();

@@ -37,7 +37,7 @@ std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
   const Roster& roster = job.roster;
   const HaltedWorkers& workers = job.workers;
   const uint32_t all = roster.options().workers();
-  const uint32_t least = roster.options().least_workers();
+  const uint32_t least = roster.options().workers_to_continue();
   const uint32_t left = roster.leavers().size();
   // Where too many have left for another round, the rest may still end the one that they are in.
   const uint32_t excused = std::max(all - left < least ? left : 0, job.excused);
@@ -60,7 +60,7 @@ bool MayWindDown(const HaltedJob& job, const Resumption& resumption) {
   const HaltedWorkers& workers = job.workers;
   return job.some_have_left && !job.findings.round_wanted && !options.may_skip_workers() &&
          resumption.seeded && resumption.terms.empty() && workers.undeclared.empty() &&
-         !workers.ready.empty() && workers.ready.size() < options.least_workers();
+         !workers.ready.empty() && workers.ready.size() < options.workers_to_continue();
 }
 
 // Returns an empty string where the veterans can end the round that is under way.
@@ -71,7 +71,7 @@ std::string WhyRoundStartsOver(const HaltedJob& job, const Resumption& resumptio
   const net::JobOptions& options = job.roster.options();
   const net::IndexSet lost = net::IndexSet::Range(0, options.workers()).Without(veterans);
   if (!resumption.unsummed || lost.empty() || options.may_skip_workers() ||
-      options.least_workers() < options.workers())
+      options.workers_to_continue() < options.workers())
     return "";
   return absl::StrCat(lost.Describe("rank"), " dropped out of round ", resumption.round,
                       ", which starts over so that its means are of all workers");
@@ -120,9 +120,9 @@ HaltedWorkers HaltedWorkers::Of(const Roster& roster) {
   HaltedWorkers workers;
   for (const auto& [rank, worker] : roster.workers()) {
     if (worker->detached || worker->unreachable.aside) continue;
-    (worker->declared ? workers.ready : workers.undeclared).Add(net::IndexSet::Of(rank));
+    (worker->declared ? workers.ready : workers.undeclared).Add(rank);
     if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
-    workers.veterans.Add(net::IndexSet::Of(rank));
+    workers.veterans.Add(rank);
     workers.positions.push_back(&*worker->position);
   }
   return workers;

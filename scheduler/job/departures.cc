@@ -51,7 +51,7 @@ net::IndexSet Departures::Excused() const {
 bool Departures::Deserted() const {
   const net::JobOptions& options = job_.roster.options();
   return !options.may_skip_workers() &&
-         options.workers() - job_.roster.leavers().size() < options.least_workers();
+         options.workers() - job_.roster.leavers().size() < options.workers_to_continue();
 }
 
 absl::Status Departures::Desertion() const {

@@ -36,7 +36,7 @@ bool Exclusions::HasEnoughWithout(const Peer* spared) const {
            !worker.unreachable.aside;
   };
   return std::ranges::count_if(roster.workers(), stays) >=
-         std::max(roster.options().least_workers(), roster.options().quorum());
+         std::max(roster.options().workers_to_continue(), roster.options().quorum());
 }
 
 std::string Exclusions::BackOff(Peer& member, absl::Time now) const {

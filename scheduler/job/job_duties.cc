@@ -13,7 +13,8 @@ bool Job::WantsRegrouping(absl::Time now) const {
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
     return entry.second->declared && !ranks.Contains(entry.first) &&
-           (!Exclusions::IsAside(*entry.second, now) || members < roster.options().least_workers());
+           (!Exclusions::IsAside(*entry.second, now) ||
+            members < roster.options().workers_to_continue());
   };
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
@@ -25,7 +26,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
       return true;
   }
   const size_t excused = departures_.Excused().Without(ranks).size();
-  if (ranks.size() + excused < roster.options().least_workers() && !departures_.Deserted() &&
+  if (ranks.size() + excused < roster.options().workers_to_continue() && !departures_.Deserted() &&
       !regrouping_.winding_down())
     return true;
   return !departures_.begun() && regrouping_.WantsStandby(now);
@@ -84,7 +85,7 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
 // A job with too few workers may end the round that it is in, and no other.
 bool Job::GrantMayStand() const {
   return !may_skip_workers() &&
-         net::RanksOf(job_.membership).size() >= job_.roster.options().least_workers();
+         net::RanksOf(job_.membership).size() >= job_.roster.options().workers_to_continue();
 }
 
 absl::Time Job::DrainDeadline() const {

@@ -63,7 +63,7 @@ bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
   return stall.wait() == proto::Stall::WAIT_DECLARE && job_.seeded &&
          regrouping_.stage() != Stage::kWaiting && job_.membership.has_veterans() &&
          ranks.Without(net::IndexSet::Of(waiter.rank())).size() >=
-             job_.roster.options().least_workers();
+             job_.roster.options().workers_to_continue();
 }
 
 std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) const {
@@ -72,7 +72,7 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
   if (regrouping_.stage() == Stage::kNotBegun) {
     net::IndexSet undeclared;
     for (const auto& [rank, worker] : roster.workers()) {
-      if (!worker->declared) undeclared.Add(net::IndexSet::Of(rank));
+      if (!worker->declared) undeclared.Add(rank);
     }
     return undeclared.empty() ? roster.DescribeLostWorkers()
                               : roster.Describe(undeclared) + " did not declare";

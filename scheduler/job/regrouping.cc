@@ -121,7 +121,7 @@ void Regrouping::Halt(absl::Time now) {
   awaited_.clear();
   ++job_.epoch;
   trees_.Drop();
-  trees_.plan().ProbeRelays(now);
+  trees_.plan().PingRelays(now);
   HaltTheRest();
 }
 

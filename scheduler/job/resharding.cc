@@ -25,13 +25,13 @@ std::vector<net::IndexSet> FindSources(const model::Model& model,
   const std::vector<model::Block> to = model::LayOutBlocks(model, shares);
   model::ForEachOverlap(from, to,
                         [&](uint32_t a, uint32_t b, uint64_t /*first*/, uint64_t /*end*/) {
-                          sources[to[b].shard].Add(net::IndexSet::Of(from[a].shard));
+                          sources[to[b].shard].Add(from[a].shard);
                         });
   const auto olds = static_cast<uint32_t>(old_shares.size());
   for (model::KeyRange range{0, static_cast<uint32_t>(shares.size())}; range.shard < range.shards;
        ++range.shard) {
     for (uint32_t old = 0; old < olds; ++old) {
-      if (range.Overlaps({old, olds})) sources[range.shard].Add(net::IndexSet::Of(old));
+      if (range.Overlaps({old, olds})) sources[range.shard].Add(old);
     }
   }
   return sources;

@@ -5,9 +5,7 @@
 namespace banyan::scheduler {
 namespace {
 
-net::IndexSet Decoded(std::string_view bytes) {
-  return net::IndexSet::Decode(bytes).value_or(net::IndexSet());
-}
+net::IndexSet Decoded(std::string_view bytes) { return net::IndexSet::DecodeOrEmpty(bytes); }
 
 }  // namespace
 

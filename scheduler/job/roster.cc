@@ -91,27 +91,27 @@ std::vector<PeerPtr> Roster::All() const {
 
 net::IndexSet Roster::left() const {
   net::IndexSet ranks;
-  for (const auto& [rank, worker] : leavers_) ranks.Add(net::IndexSet::Of(rank));
+  for (const auto& [rank, worker] : leavers_) ranks.Add(rank);
   return ranks;
 }
 
 net::IndexSet Roster::detached() const {
   net::IndexSet ranks;
   for (const auto& [rank, worker] : workers_) {
-    if (worker->detached) ranks.Add(net::IndexSet::Of(rank));
+    if (worker->detached) ranks.Add(rank);
   }
   return ranks;
 }
 
 net::IndexSet Roster::UnheardOf() const {
   net::IndexSet lost;
-  for (const auto& [rank, how] : lost_workers_) lost.Add(net::IndexSet::Of(rank));
+  for (const auto& [rank, how] : lost_workers_) lost.Add(rank);
   return AbsentRanks().Without(lost);
 }
 
 net::IndexSet Roster::AbsentRanks() const {
   net::IndexSet known = left();
-  for (const auto& [rank, worker] : workers_) known.Add(net::IndexSet::Of(rank));
+  for (const auto& [rank, worker] : workers_) known.Add(rank);
   return net::IndexSet::Range(0, options().workers()).Without(known);
 }
 
@@ -198,14 +198,14 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
   const bool barrier = stall.wait() == proto::Stall::WAIT_BARRIER;
   for (const auto& [rank, worker] : workers_) {
     const proto::Report& report = worker->report;
-    if (report.waits_for_stream()) held.Add(net::IndexSet::Of(rank));
+    if (report.waits_for_stream()) held.Add(rank);
     if (worker->owes_report()) {
-      silent.Add(net::IndexSet::Of(rank));
+      silent.Add(rank);
     } else if (barrier ? std::pair(report.barriers_after(), report.barriers_entered()) <
                              std::pair(stall.after_rounds(), stall.number())
                        : report.rounds_ended() <= stall.number()) {
-      unarrived.Add(net::IndexSet::Of(rank));
-      if (ProgressOf(*worker) < ProgressOf(waiter)) behind.Add(net::IndexSet::Of(rank));
+      unarrived.Add(rank);
+      if (ProgressOf(*worker) < ProgressOf(waiter)) behind.Add(rank);
     }
   }
   if (!silent.empty()) return absl::StrCat(Describe(silent), Have(silent), " stopped answering");

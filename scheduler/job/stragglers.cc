@@ -37,7 +37,7 @@ int64_t Stragglers::Slack() const {
     const auto record = records_.find(entry.second->id);
     return entry.second->declared || (record != records_.end() && record->second.recalled);
   });
-  return attached - std::max(options.quorum(), options.least_workers());
+  return attached - std::max(options.quorum(), options.workers_to_continue());
 }
 
 std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {

@@ -74,7 +74,7 @@ class Explorer {
     planning::Discovery discovery;
     std::optional<planning::ProbeStep> step;
     absl::Duration longest_hold = ProbeWait::kLongest;  // A hold ends well within all timeouts.
-    bool disturbed = false;  // Bursts have run beside some job's round.
+    bool disturbed = false;                             // Bursts have run beside some job's round.
   };
   struct Review {
     Hosts hosts;

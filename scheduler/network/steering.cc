@@ -20,8 +20,8 @@ constexpr absl::Duration kMaxWindow = absl::Seconds(10);
 constexpr absl::Duration kWarningLasts = absl::Seconds(30);
 // A hop that starves among others, or whose acknowledgements are stuck, delivers far less than its
 // links could. Rounds are paced to the new rate, so it starts no lower than this part of the old.
-constexpr double kLeastFirstPart = 0.1;
-constexpr double kLeastPart = 0.001;
+constexpr double kMinFirstPart = 0.1;
+constexpr double kMinPart = 0.001;
 
 constexpr absl::Duration kProbeTime = absl::Milliseconds(60);
 constexpr uint32_t kFlowsOverSeveralPaths = 8;
@@ -39,7 +39,7 @@ constexpr double kRecovered = 0.85;
 // that the link was blamed for.
 constexpr double kAcquitting = 10;
 constexpr double kWorthRaising = 1.3;
-constexpr double kLeastTrust = 0.5;
+constexpr double kMinTrust = 0.5;
 // A link that relapses stays derated for a term that doubles, up to kMaxBackoff.
 constexpr absl::Duration kFirstBackoff = absl::Seconds(6);
 constexpr absl::Duration kMaxBackoff = absl::Seconds(20);
@@ -117,17 +117,17 @@ void Steering::Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& 
   Case& known = entry->second;
   if (fresh) {
     known.blamed_for = slow.delivered;
-    known.proven = std::max(slow.delivered, nominal * kLeastFirstPart);
+    known.proven = std::max(slow.delivered, nominal * kMinFirstPart);
     known.doubted = slow.suspects > 1;
     known.checks_left = kChecks;
   }
   // A hop that is paced delivers no more than its pace, so stalls alone could lower it without end.
-  const Rate least = fresh ? known.proven : known.proven * kLeastTrust;
-  const Rate limit = std::min(std::max({slow.delivered, least, nominal * kLeastPart}),
+  const Rate least = fresh ? known.proven : known.proven * kMinTrust;
+  const Rate limit = std::min(std::max({slow.delivered, least, nominal * kMinPart}),
                               network.capacities()[slow.link]);
   if (!added && fresh) known.backoff = std::clamp(2 * known.backoff, kFirstBackoff, kMaxBackoff);
   if (known.believed && now - known.believed->first < kWarningLasts)
-    known.trust = std::clamp(limit / known.believed->second, kLeastTrust, 1.0);
+    known.trust = std::clamp(limit / known.believed->second, kMinTrust, 1.0);
   known.believed.reset();
   known.hop = {hop.from, hop.to};
   known.suspects = slow.suspects;

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "model/safetensors.h"
-#include "server/checkpoint/transfer.h"
+#include "server/checkpoint/convert.h"
 #include "server/checkpoint/writer.h"
 #include "tests/fuzz/target.h"
 

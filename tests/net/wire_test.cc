@@ -21,7 +21,7 @@ IndexSet FromBits(const Bits& bits, std::mt19937& random) {
   }
   std::ranges::shuffle(members, random);
   IndexSet set;
-  for (const uint32_t member : members) set.Add(IndexSet::Of(member));
+  for (const uint32_t member : members) set.Add(member);
   return set;
 }
 
@@ -127,7 +127,7 @@ TEST_CASE("Frames survive any way of cutting their byte stream") {
       for (char& byte : payload) byte = static_cast<char>(random());
       IndexSet ranks;
       for (uint32_t runs = index == 7 ? 6000 : random() % 4; runs > 0; --runs)
-        ranks.Add(IndexSet::Of(12'000 - 2 * runs));
+        ranks.Add(12'000 - 2 * runs);
       sent.push_back(
           {{.type = FrameType::kUp, .round = seed, .value = index}, ranks, pool.Copy(payload)});
       writer.Append(sent.back());

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <map>
 
-#include "net/rdma/transfers.h"
+#include "net/rdma/remote_writes.h"
 #include "net/wire/bytes.h"
 #include "tests/net/pair.h"
 #include "tests/rdma/cards.h"

@@ -6,7 +6,7 @@
 #include <latch>
 
 #include "cli/background_thread.h"
-#include "server/checkpoint/transfer.h"
+#include "server/checkpoint/convert.h"
 #include "server/checkpoint/writer.h"
 #include "tests/support/process.h"
 

@@ -136,21 +136,21 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t po
     Reconnect(process);
   };
   net::ForwardingPlane* const plane = datagrams.AddPlane(process, ports);
-  std::vector<net::EngineMeans> means;
+  std::vector<net::EngineContext> contexts;
   for (Process::Endpoint& endpoint : process.endpoints_) {
     const size_t engine = endpoint.index;
     const TurnBudget budget(turn_bytes, [this, &process, engine, longest = turn_time] {
       timeline.After(absl::Nanoseconds(1) + timeline.UpTo(longest),
                      [&process, engine] { process.Run([] {}, engine); });
     });
-    means.push_back({endpoint,
-                     endpoint.pool,
-                     {datagrams.AddSockets(process, engine), plane},
-                     budget,
-                     [&process, engine] { process.Wake(engine); }});
+    contexts.push_back({endpoint,
+                        endpoint.pool,
+                        {datagrams.AddSockets(process, engine), plane},
+                        budget,
+                        [&process, engine] { process.Wake(engine); }});
     address.add_local_names("");
   }
-  process.member_ = make({std::move(means), nullptr, key_, send, reconnect, welcome, address,
+  process.member_ = make({std::move(contexts), nullptr, key_, send, reconnect, welcome, address,
                           "sim:7400", node, absl::Minutes(5)});
   process.Run([] {});
   return process;

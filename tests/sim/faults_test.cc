@@ -180,7 +180,7 @@ TEST_CASE("A higher attempt ends a lower one, and a lower one is refused") {
 }
 
 TEST_CASE("An attempt with another number of shards gets the servers that were started for it") {
-  // The old attempt takes the new servers for standbys, and may be at any point of seating them.
+  // The old attempt takes the new servers for standbys, and may be at any point of assigning them.
   for (uint64_t seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed);

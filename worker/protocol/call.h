@@ -15,8 +15,15 @@
 namespace banyan::worker {
 
 // The job has gone on or back without this worker, which must declare again.
-inline absl::Status Rewound(std::string_view why) { return absl::OutOfRangeError(why); }
-inline bool IsRewound(const absl::Status& status) { return absl::IsOutOfRange(status); }
+inline constexpr std::string_view kRewoundMark = "banyan.rewound";
+inline absl::Status Rewound(std::string_view why) {
+  absl::Status status = absl::AbortedError(why);
+  status.SetPayload(kRewoundMark, {});
+  return status;
+}
+inline bool IsRewound(const absl::Status& status) {
+  return status.GetPayload(kRewoundMark).has_value();
+}
 
 // A table has refused new rows. The job goes on.
 inline constexpr std::string_view kFullMark = "banyan.full";

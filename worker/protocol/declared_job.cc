@@ -6,13 +6,13 @@ DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const net::JobOptions& 
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
       copies_(model_, std::move(declaration.devices), setup.engine.budget()),
-      bases_(copies_, declaration.merged) {
+      baselines_(copies_, declaration.merged) {
   // A step completes its calls, which begin to keep the bases, and only then itself.
   const auto based = std::make_shared<Step>();
   based->done = AfterCopies(std::move(declared));
   for (const Call& place : declaration.places) {
     if (declaration.merged.Contains(place.tensor))
-      based->calls.push_back({.done = bases_.Keep(place, [](const absl::Status&) {})});
+      based->calls.push_back({.done = baselines_.Keep(place, [](const absl::Status&) {})});
   }
   rounds_ = std::make_unique<RoundQueue>(setup, model_, std::move(declaration.places),
                                          std::move(declaration.gpus), Holding(based));
@@ -35,7 +35,7 @@ Completion DeclaredJob::AfterCopies(Completion done) const {
 }
 
 void DeclaredJob::Add(Call call) {
-  bases_.Expand(std::move(call), [this](Call plain) { policy_->Add(std::move(plain)); });
+  baselines_.Expand(std::move(call), [this](Call plain) { policy_->Add(std::move(plain)); });
 }
 
 void DeclaredJob::EndRound(Completion done) {
@@ -43,7 +43,7 @@ void DeclaredJob::EndRound(Completion done) {
                        done = std::move(done)](const absl::Status& status) mutable {
     done(status.ok() ? std::exchange(*refusal, absl::OkStatus()) : status);
   };
-  policy_->EndRound(bases_.empty() ? std::move(report) : AfterCopies(std::move(report)));
+  policy_->EndRound(baselines_.empty() ? std::move(report) : AfterCopies(std::move(report)));
 }
 
 void DeclaredJob::Fail(const absl::Status& error) {

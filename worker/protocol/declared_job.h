@@ -39,7 +39,7 @@ class DeclaredJob {
 
   const model::Model model_;
   Copies copies_;
-  const LocalSgdBaselines bases_;
+  const LocalSgdBaselines baselines_;
   std::unique_ptr<RoundQueue> rounds_;
   std::unique_ptr<ConsistencyPolicy> policy_;
   QuorumPolicy* quorum_policy_ = nullptr;

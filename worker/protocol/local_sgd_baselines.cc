@@ -15,13 +15,13 @@ LocalSgdBaselines::LocalSgdBaselines(Copies& copies, const net::IndexSet& merged
     : copies_(copies) {
   for (uint32_t tensor = 0; tensor < copies.model().tensors.size(); ++tensor) {
     const uint64_t bytes = copies.model().tensors[tensor].bytes();
-    if (merged.Contains(tensor) && bytes > 0) bases_[tensor] = Anchor(new std::byte[bytes]);
+    if (merged.Contains(tensor) && bytes > 0) baselines_[tensor] = Baseline(new std::byte[bytes]);
   }
 }
 
 Completion LocalSgdBaselines::Keep(const Call& call, Completion done) const {
-  const auto found = bases_.find(call.tensor);
-  if (found == bases_.end()) return done;
+  const auto found = baselines_.find(call.tensor);
+  if (found == baselines_.end()) return done;
   // Once the copies are gone, every call ends with an error.
   return [&copies = copies_, base = found->second.get(), tensor = call.tensor, data = call.data,
           done = std::move(done)](const absl::Status& status) mutable {
@@ -60,8 +60,8 @@ absl::Status LocalSgdBaselines::Subtract(const Call& merge, std::byte* differenc
   const std::byte* values = static_cast<const std::byte*>(merge.data) + offset;
   std::vector<std::byte> staged(merge.gpu != nullptr ? bytes : 0);
   BANYAN_RETURN_IF_ERROR(copies_.Transfer(merge.tensor, values, staged.data(), staged.size()));
-  const std::array<kernels::Term, 2> terms = {
-      {{bases_.at(merge.tensor).get() + offset, 1}, {staged.empty() ? values : staged.data(), -1}}};
+  const std::array<kernels::Term, 2> terms = {{{baselines_.at(merge.tensor).get() + offset, 1},
+                                               {staged.empty() ? values : staged.data(), -1}}};
   kernels::WeightedSum(type, terms, staged.empty() ? difference + offset : staged.data(),
                        bytes / kernels::ElementSize(type));
   return copies_.Transfer(merge.tensor, staged.data(), difference + offset, staged.size());

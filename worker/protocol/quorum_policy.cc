@@ -79,10 +79,10 @@ void QuorumPolicy::Conclude() {
   const uint64_t finished = rounds().rounds_finished();
   if (std::exchange(counted_, false)) return Answered(finished, ConsistencyPolicy::attendance());
   Results listened = std::exchange(newest_, {finished});
-  const Hearing& hearing = rounds().hearing();
+  const ListenResults& listen_results = rounds().listen_results();
   for (auto& [tensor, result] : listened.tensors) {
-    if (hearing.listened.Contains(tensor) && !hearing.incomplete.Contains(tensor))
-      newest_.tensors[tensor] = {std::move(result.copy), hearing.means.Contains(tensor)};
+    if (listen_results.listened.Contains(tensor) && !listen_results.incomplete.Contains(tensor))
+      newest_.tensors[tensor] = {std::move(result.copy), listen_results.means.Contains(tensor)};
   }
 }
 
@@ -140,12 +140,12 @@ void QuorumPolicy::Offer(const Turn& turn, uint64_t lag) {
   rounds().Offer(offer);
 }
 
-absl::Status QuorumPolicy::StepAside() {
+absl::Status QuorumPolicy::Detach() {
   const bool counted = std::exchange(counted_, false);
   joined_.reset();
   offered_.reset();
   newest_ = {};
-  rounds().StepAside();
+  rounds().Detach();
   if (!counted) return absl::OkStatus();
   Turn& turn = turns_.front();
   turn.spent = true;
@@ -161,7 +161,7 @@ std::optional<net::IndexSet> QuorumPolicy::Lacking() const {
   const Turn dropped{turns_.front().step, turns_.front().offer, true, true};
   if (!fetch_helps_ || NeedOf(dropped) != net::Need::kValues) return tensors;
   for (const Call& call : dropped.step->calls) {
-    if (call.kind == CallKind::kPull) tensors.Add(net::IndexSet::Of(call.tensor));
+    if (call.kind == CallKind::kPull) tensors.Add(call.tensor);
   }
   return tensors;
 }

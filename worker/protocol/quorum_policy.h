@@ -42,7 +42,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   void Describe(proto::Report& report) const override;
 
   // Detaches the worker. Returns Rewound where the round that it was in cannot be made up for.
-  absl::Status StepAside();
+  absl::Status Detach();
   // Returns the tensors whose values would answer a detached worker's next round. The set is empty
   // where only the trees can answer, and there is no set where no round can be answered yet.
   std::optional<net::IndexSet> Lacking() const;

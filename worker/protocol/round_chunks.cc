@@ -38,7 +38,7 @@ void RoundChunks::Add(TensorCall call) {
     use.target = call.memory;
     use.download = call.kind;
     use.root = call.root;
-    if (call.kind == CallKind::kPull) pulls_.Add(net::IndexSet::Of(call.tensor));
+    if (call.kind == CallKind::kPull) pulls_.Add(call.tensor);
     if (!use.early.empty()) undelivered_.Push(call.tensor);
   }
   if (schedule_ != nullptr) ReleaseIfAnswered(call.tensor, use);
@@ -251,20 +251,19 @@ size_t& RoundChunks::Awaited(uint32_t tensor, Use& use) const {
       schedule_->ChunksOf(tensor, group_), [this](model::ChunkId id) { return Owns(id); }));
 }
 
-void RoundChunks::NoteHeard(Hearing& hearing) const {
+void RoundChunks::NoteListenResults(ListenResults& listen_results) const {
   for (const auto& [tensor, use] : uses_) {
     if (use.download != CallKind::kListen) continue;
-    hearing.listened.Add(net::IndexSet::Of(tensor));
-    if (!use.target.empty()) hearing.incomplete.Add(net::IndexSet::Of(tensor));
-    if (use.mean) hearing.means.Add(net::IndexSet::Of(tensor));
+    listen_results.listened.Add(tensor);
+    if (!use.target.empty()) listen_results.incomplete.Add(tensor);
+    if (use.mean) listen_results.means.Add(tensor);
   }
 }
 
 net::IndexSet RoundChunks::AwaitedRoots() const {
   net::IndexSet roots;
   for (const auto& [tensor, use] : uses_) {
-    if (!use.target.empty() && use.download == CallKind::kBroadcastToHere)
-      roots.Add(net::IndexSet::Of(use.root));
+    if (!use.target.empty() && use.download == CallKind::kBroadcastToHere) roots.Add(use.root);
   }
   return roots;
 }

@@ -21,8 +21,8 @@
 
 namespace banyan::worker {
 
-// A Hearing lists the tensors that the library has listened to in a round.
-struct Hearing {
+// A ListenResults lists the tensors that the library has listened to in a round.
+struct ListenResults {
   net::IndexSet listened;
   net::IndexSet incomplete;  // Some chunks of these tensors have not come.
   net::IndexSet means;
@@ -74,8 +74,8 @@ class RoundChunks {
   bool has_undelivered() const { return !undelivered_.empty(); }
   // Once every tree has finished, returns an error if a call got no answer.
   absl::Status CheckAnswered() const;
-  // Adds to `hearing` what the kListen calls have received.
-  void NoteHeard(Hearing& hearing) const;
+  // Adds to `listen_results` what the kListen calls have received.
+  void NoteListenResults(ListenResults& listen_results) const;
   // Returns the ranks whose broadcasts this round waits for.
   net::IndexSet AwaitedRoots() const;
 

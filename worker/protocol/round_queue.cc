@@ -99,8 +99,8 @@ net::RoundTerms RoundQueue::Proposal() const {
           .samples = samples_ > 0 ? samples_ : 1};
 }
 
-void RoundQueue::StepAside() {
-  aside_ = true;
+void RoundQueue::Detach() {
+  detached_ = true;
   places_.clear();
   inserted_.reset();
   rounds_.clear();
@@ -157,8 +157,7 @@ void RoundQueue::Resume(const proto::Membership& membership) {
   if (!may_have_counted && !rounds_.empty() && !rounds_.front().terms)
     rounds_.front().first_ranks.clear();
   ranks_ = net::RanksOf(membership);
-  if (followers_)
-    followers_->Add(net::IndexSet::Decode(membership.newcomers()).value_or(net::IndexSet()));
+  if (followers_) followers_->Add(net::IndexSet::DecodeOrEmpty(membership.newcomers()));
   // The shares change only between rounds.
   if (!std::ranges::equal(shares_, membership.shares())) {
     shares_.assign(membership.shares().begin(), membership.shares().end());
@@ -182,11 +181,11 @@ void RoundQueue::Resume(const proto::Membership& membership) {
     return inserted_->End(nullptr);
   }
   Round& round = RoundAt(finished_);
-  round.passage = {};
+  round.progress = {};
   round.outcome.answered = {};
   round.outcome.awaited_roots = {};
-  round.outcome.hearing = {};
-  round.repair = net::IndexSet::Decode(membership.settled()).value_or(net::IndexSet());
+  round.outcome.listen_results = {};
+  round.repair = net::IndexSet::DecodeOrEmpty(membership.settled());
 }
 
 // Requests that were on their way up the old lead tree are lost.
@@ -229,8 +228,8 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms,
                           net::RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
-  Passage& passage = round.passage;
-  if (passage.has_terms() && round.terms && round.terms->revision >= terms.revision)
+  TreeProgress& progress = round.progress;
+  if (progress.has_terms() && round.terms && round.terms->revision >= terms.revision)
     return absl::OkStatus();
   if (!terms.repeats) TakeBack();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
@@ -242,11 +241,11 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   }
   round.terms = std::move(terms);
   if (round.proposal == Round::Proposal::kAgreed) round.proposal = Round::Proposal::kFixed;
-  passage.unannounced = std::move(frame);
-  if (passage.has_terms()) return absl::OkStatus();
-  passage.stage = std::max(passage.stage, Stage::kReceiving);
+  progress.unannounced = std::move(frame);
+  if (progress.has_terms()) return absl::OkStatus();
+  progress.stage = std::max(progress.stage, Stage::kReceiving);
   // Engines that are sending already must have passed the terms on before they go by them.
-  if (std::exchange(passage.ahead, false)) Announce(passage);
+  if (std::exchange(progress.ahead, false)) Announce(progress);
   const model::ChunkSchedule* const schedule =
       round.kind == Round::Kind::kReplay ? nullptr : schedule_.get();
   for (WorkerStripes& each : ActiveEngines()) {
@@ -261,26 +260,26 @@ void RoundQueue::SendAhead(Round& round) {
   const RoundCalls& calls = round.calls;
   // A lookup, or a write of state, must not be overtaken by the round that follows it.
   if (has_requests()) return;
-  if (precedent_ && calls.uploads() && round.kind == Round::Kind::kCallers && !round.follows &&
-      round.own.samples == 0 && round.own.AsksTheSameAs(*precedent_)) {
-    precedent_.reset();
-    round.passage.ahead = true;
-    round.passage.stage = Stage::kSending;
+  if (last_terms_ && calls.uploads() && round.kind == Round::Kind::kCallers && !round.follows &&
+      round.own.samples == 0 && round.own.AsksTheSameAs(*last_terms_)) {
+    last_terms_.reset();
+    round.progress.ahead = true;
+    round.progress.stage = Stage::kSending;
     round.first_ranks = ranks_;
     if (!std::exchange(dealt_, true)) schedule_->DealToTrees(setup_.trees.rates());
     TellEngines([number = calls.number(), schedule = schedule_](WorkerStripes& each) {
       each.SendAhead(number, schedule);
     });
   }
-  if (round.passage.ahead && calls.ended() && calls.row_pushes().empty())
-    Allow(round.passage, Stage::kEnding);
+  if (round.progress.ahead && calls.ended() && calls.row_pushes().empty())
+    Allow(round.progress, Stage::kEnding);
 }
 
 // TakeBack drops the schedule, which other engines may be reading until they hear of this.
 void RoundQueue::TakeBack() {
-  precedent_.reset();
-  if (rounds_.empty() || !rounds_.front().passage.ahead) return;
-  rounds_.front().passage = {};
+  last_terms_.reset();
+  if (rounds_.empty() || !rounds_.front().progress.ahead) return;
+  rounds_.front().progress = {};
   schedule_.reset();
   TellEngines(std::mem_fn(&WorkerStripes::TakeBack));
 }
@@ -296,7 +295,7 @@ void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
   WorkerCodec& codec = by_engine_.front().codec();
   if (net::IsCatchUp(round.calls.number())) codec.StartAfresh();
   codec.StartRound(terms.codecs.up, terms.exact);
-  precedent_.reset();
+  last_terms_.reset();
   if (round.first_ranks.empty()) round.first_ranks = ranks_;
 }
 
@@ -325,16 +324,16 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
 void RoundQueue::Mark(Round& round, absl::Time now) {
   RoundMeter::Marks& marks = round.marks;
   if (!marks.asked && round.proposal != Round::Proposal::kOpen) marks.asked = now;
-  if (!marks.started && round.passage.has_terms()) marks.started = now;
+  if (!marks.started && round.progress.has_terms()) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
   if (!marks.answered && by_engine_.front().answered()) marks.answered = now;
 }
 
 absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   const RoundCalls& calls = round.calls;
-  Passage& passage = round.passage;
+  TreeProgress& progress = round.progress;
   Mark(round, now);
-  if (!passage.has_terms() || !round.terms) {
+  if (!progress.has_terms() || !round.terms) {
     AskToBegin(round, now);
     SendAhead(round);
     BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
@@ -344,7 +343,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   // A round that was started for pulls alone needs a wider grant before anything goes up.
   const bool needs_widening = calls.uploads() && !round.terms->upward;
   if (needs_widening) AskToBegin(round, now);
-  Announce(passage);
+  Announce(progress);
   if (needs_widening) return false;
   if (round.proposal == Round::Proposal::kFixed && !round.follows &&
       round.kind == Round::Kind::kCallers && !setup_.may_skip_workers) {
@@ -354,16 +353,16 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   }
   if (calls.uploads()) {
     if (!std::exchange(dealt_, true)) schedule_->DealToTrees(setup_.trees.rates());
-    Allow(passage, Stage::kSending);
+    Allow(progress, Stage::kSending);
   }
   BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
-  if (PushRows(round) && calls.ended()) Allow(passage, Stage::kEnding);
+  if (PushRows(round) && calls.ended()) Allow(progress, Stage::kEnding);
   by_engine_.front().Conclude();
-  return passage.engines_finished == ActiveEngines().size();
+  return progress.engines_finished == ActiveEngines().size();
 }
 
-void RoundQueue::Announce(Passage& passage) {
-  const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt);
+void RoundQueue::Announce(TreeProgress& progress) {
+  const std::optional<net::Frame> start = std::exchange(progress.unannounced, std::nullopt);
   if (!start) return;
   for (WorkerStripes& each : ActiveEngines()) {
     courier_.Tell(each.engine(), [&each, own = setup_.engine.LendTo(each.engine(), *start)] {
@@ -372,26 +371,26 @@ void RoundQueue::Announce(Passage& passage) {
   }
 }
 
-void RoundQueue::Allow(Passage& passage, Stage stage) {
-  if (passage.stage >= stage) return;
-  passage.stage = stage;
+void RoundQueue::Allow(TreeProgress& progress, Stage stage) {
+  if (progress.stage >= stage) return;
+  progress.stage = stage;
   TellEngines([stage](WorkerStripes& each) { each.Allow(stage); });
 }
 
 void RoundQueue::OnEngineFinished(const RoundOutcome& outcome) {
   Round& round = *Current();
   round.outcome.Add(outcome);
-  ++round.passage.engines_finished;
+  ++round.progress.engines_finished;
 }
 
 bool RoundQueue::PushRows(Round& round) {
-  Passage& passage = round.passage;
-  for (; passage.row_pushes_sent < round.calls.row_pushes().size(); ++passage.row_pushes_sent) {
-    const Call& push = round.calls.row_pushes()[passage.row_pushes_sent];
-    if (!passage.unsent_rows) passage.unsent_rows = rows_.Split(push.tensor, push.rows->keys);
-    if (!rows_.Push(round.calls.number(), push.tensor, *push.rows, *passage.unsent_rows))
+  TreeProgress& progress = round.progress;
+  for (; progress.row_pushes_sent < round.calls.row_pushes().size(); ++progress.row_pushes_sent) {
+    const Call& push = round.calls.row_pushes()[progress.row_pushes_sent];
+    if (!progress.unsent_rows) progress.unsent_rows = rows_.Split(push.tensor, push.rows->keys);
+    if (!rows_.Push(round.calls.number(), push.tensor, *push.rows, *progress.unsent_rows))
       return false;
-    passage.unsent_rows.reset();
+    progress.unsent_rows.reset();
   }
   return true;
 }
@@ -414,8 +413,8 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
     if (can_take_back_ && !setup_.may_skip_workers && round.terms && round.terms->invites_ahead)
-      precedent_ = std::move(round.terms);
-    const bool quick = precedent_ && step_began_at_ > now - kQuickStep;
+      last_terms_ = std::move(round.terms);
+    const bool quick = last_terms_ && step_began_at_ > now - kQuickStep;
     lead_.Done(round.calls.number(), report, quick ? now + kQuickStep : now);
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
@@ -425,7 +424,7 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   setup_.meter.Skip();
   if (round.kind == Round::Kind::kCatchUp) {
     catch_up_before_.reset();
-    aside_ = false;
+    detached_ = false;
     round.calls.End(std::exchange(declared_, nullptr));
   }
   inserted_.reset();
@@ -443,7 +442,7 @@ void RoundQueue::NoteOutcome(const Round& round) {
   } else if (!followers_) {
     followers_.emplace();
   }
-  hearing_ = round.outcome.hearing;
+  listen_results_ = round.outcome.listen_results;
   for (const Call& push : round.calls.row_pushes()) {
     if (!round.outcome.full_tables.Contains(push.tensor)) continue;
     *refusal_ = TableFull(absl::StrCat(

@@ -76,7 +76,7 @@ class RoundQueue final : private WorkerStripes::Home {
   void Offer(const net::RoundTerms& offer) { lead_.Begin(net::WireRound(finished_), offer); }
   // Drops the rounds, since the job goes on without this worker. The worker will come back as a
   // newcomer that needs no values.
-  void StepAside();
+  void Detach();
   // The step's compute time counts from now.
   void RestartClock() { step_began_at_.reset(); }
 
@@ -98,7 +98,7 @@ class RoundQueue final : private WorkerStripes::Home {
   const model::Model& model() const { return model_; }
   // Returns whether the places have their values.
   bool declared() const { return declared_ == nullptr; }
-  bool caught_up() const { return declared() && !aside_; }
+  bool caught_up() const { return declared() && !detached_; }
   // Returns whether the trees are complete, and the caller's next round is the next in them.
   bool may_offer() const {
     return caught_up() && !inserted_ && catch_up_before_ != finished_ && setup_.trees.complete();
@@ -116,13 +116,13 @@ class RoundQueue final : private WorkerStripes::Home {
   std::optional<Rank> lost_root() const { return lost_root_; }
   // These two describe the last round to have finished.
   const RoundAttendance& attendance() const { return attendance_; }
-  const Hearing& hearing() const { return hearing_; }
+  const ListenResults& listen_results() const { return listen_results_; }
   // This status gets a full table's refusal of rows that this worker pushed. Its reader clears it.
   const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
 
  private:
-  // A Passage is a round's way through one set of trees. A repair starts another.
-  struct Passage {
+  // A TreeProgress is a round's way through one set of trees. A repair starts another.
+  struct TreeProgress {
     // The engines have been allowed to go this far.
     WorkerStripes::Stage stage = WorkerStripes::Stage::kAwaitingTerms;
     bool ahead = false;  // The engines have gone that far without the round's terms.
@@ -165,7 +165,7 @@ class RoundQueue final : private WorkerStripes::Home {
     std::optional<net::RoundTerms> terms;
     std::optional<net::IndexSet> repair;  // These chunks are settled, until the round restarts.
     net::IndexSet first_ranks;  // These ranks were in the job when its chunks could first count.
-    Passage passage;
+    TreeProgress progress;
     RoundOutcome outcome;
     RoundMeter::Marks marks;
   };
@@ -181,8 +181,8 @@ class RoundQueue final : private WorkerStripes::Home {
   auto ActiveEngines() { return by_engine_ | std::views::take(setup_.trees.stripes().count); }
   absl::Status OnStart(net::Frame frame) override;
   void OnEngineFinished(const RoundOutcome& outcome) override;
-  void Announce(Passage& passage);
-  void Allow(Passage& passage, WorkerStripes::Stage stage);
+  void Announce(TreeProgress& progress);
+  void Allow(TreeProgress& progress, WorkerStripes::Stage stage);
   void SendAhead(Round& round);
   void TakeBack();
   void Begin(Round& round, const net::RoundTerms& terms);
@@ -208,7 +208,7 @@ class RoundQueue final : private WorkerStripes::Home {
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;
   float samples_ = 0;  // The count is 0 where the caller has not set it.
-  bool aside_ = false;
+  bool detached_ = false;
 
   std::vector<double> shares_;
   std::vector<model::Block> blocks_;
@@ -222,7 +222,7 @@ class RoundQueue final : private WorkerStripes::Home {
   bool dealt_ = false;  // The schedule's chunks have been dealt to the newest trees.
 
   // The last round's terms are kept here if they invite the next round's chunks ahead.
-  std::optional<net::RoundTerms> precedent_;
+  std::optional<net::RoundTerms> last_terms_;
   // Compressed chunks, and those on a GPU, cannot simply be taken back.
   bool can_take_back_ = false;
   uint64_t finished_ = 0;
@@ -231,7 +231,7 @@ class RoundQueue final : private WorkerStripes::Home {
   std::unique_ptr<Round> inserted_;  // A replay or a catch-up round runs before `rounds_`.
   std::optional<Rank> lost_root_;
   RoundAttendance attendance_;
-  Hearing hearing_;
+  ListenResults listen_results_;
   const std::shared_ptr<absl::Status> refusal_ = std::make_shared<absl::Status>();
 
   // A step's compute time counts from here, the end of the last round or barrier.

@@ -153,10 +153,10 @@ proto::ClientMessage WorkerMember::StallMessage() const {
 void WorkerMember::NoticeWait(absl::Duration idle) {
   if (!notices_.Take(idle)) return;
   const absl::Duration rounded = absl::Trunc(idle, absl::Seconds(1));
-  if (absence() || AwaitsOnlyCheckpoint()) {
+  if (scheduler_error() || AwaitsOnlyCheckpoint()) {
     return Notify(absl::StrCat("has waited ", absl::FormatDuration(rounded),
-                               absence() ? ", and has " : " for a checkpoint to be written",
-                               absence().value_or(absl::OkStatus()).message()));
+                               scheduler_error() ? ", and has " : " for a checkpoint to be written",
+                               scheduler_error().value_or(absl::OkStatus()).message()));
   }
   proto::ClientMessage message = StallMessage();
   message.mutable_stall()->set_goes_on_after_ms(absl::ToInt64Milliseconds(rounded));
@@ -179,8 +179,8 @@ void WorkerMember::CheckStall(absl::Time real, absl::Duration waited) {
   Send(StallMessage());
   AwaitVerdict(absl::DeadlineExceededError(
       absl::StrCat("nothing moved for ", absl::FormatDuration(timeout_), ", and ",
-                   absence() ? "it has " : "the scheduler does not answer",
-                   absence().value_or(absl::OkStatus()).message())));
+                   scheduler_error() ? "it has " : "the scheduler does not answer",
+                   scheduler_error().value_or(absl::OkStatus()).message())));
 }
 
 void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
@@ -257,7 +257,7 @@ void WorkerMember::OnDetached() {
   if (!rounds_) return;
   if (!rounds_->declared() || !job_->quorum_policy())
     return OnRewind("the job has gone on without it");
-  if (const absl::Status status = job_->quorum_policy()->StepAside(); !status.ok())
+  if (const absl::Status status = job_->quorum_policy()->Detach(); !status.ok())
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
       Detachment::Setup{{JobId{job()}, net::Purpose::kFetch, rank_},
@@ -299,7 +299,7 @@ void WorkerMember::OnFinished() {
 }
 
 void WorkerMember::AddRejoinState(proto::Registration& registration) const {
-  if (!rejoin_state_.has_membership() || !rounds_ || aside()) return;
+  if (!rejoin_state_.has_membership() || !rounds_ || detached()) return;
   *registration.mutable_rejoin_state() = rejoin_state_;
   registration.mutable_rejoin_state()->set_rounds(rounds_->rounds_finished());
   model::ToProto(rounds_->model(), *registration.mutable_rejoin_state()->mutable_model());
@@ -307,7 +307,7 @@ void WorkerMember::AddRejoinState(proto::Registration& registration) const {
 
 void WorkerMember::AskAgain() {
   detachment_.reset();
-  if (rounds_ && (!rejoin_state_.has_membership() || aside())) SendDeclaration();
+  if (rounds_ && (!rejoin_state_.has_membership() || detached())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
   // The worker asks again at once, since the next message may say that the job is over.
   if (leaving_ != Leaving::kAsked) return;
@@ -461,7 +461,8 @@ void WorkerMember::AdvanceLeaving() {
   }
   // The scheduler lets a worker go only when all workers have its last round.
   const Running* const running = std::get_if<Running>(&phase_);
-  if (absence() && ((running != nullptr && running->departure) || !rejoin_state_.has_membership()))
+  if (scheduler_error() &&
+      ((running != nullptr && running->departure) || !rejoin_state_.has_membership()))
     Finish(absl::OkStatus(), Departure());
 }
 

@@ -89,7 +89,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void OnFinished() override;
   void AddToReport(proto::Report& report) const override;
   // The caller's waits have deadlines of their own.
-  bool occupied() const override { return true; }
+  bool has_trees() const override { return true; }
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
@@ -121,7 +121,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void AdvanceLeaving();
   net::Closure Departure() const;
   // A worker is aside from when it is detached until it has caught up again.
-  bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
+  bool detached() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Returns whether any of the caller's calls has yet to complete.
   bool has_work() const {
     return job_ && (job_->policy().in_round() || rounds_->has_requests() || busy());

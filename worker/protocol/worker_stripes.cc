@@ -16,9 +16,9 @@ constexpr uint64_t kMaxCompressedInTurn = kMiB;
 void RoundOutcome::Add(const RoundOutcome& other) {
   answered.Update(other.answered);
   awaited_roots.Add(other.awaited_roots);
-  hearing.listened.Add(other.hearing.listened);
-  hearing.incomplete.Add(other.hearing.incomplete);
-  hearing.means.Add(other.hearing.means);
+  listen_results.listened.Add(other.listen_results.listened);
+  listen_results.incomplete.Add(other.listen_results.incomplete);
+  listen_results.means.Add(other.listen_results.means);
   full_tables.Add(other.full_tables);
   record.elements += other.record.elements;
   record.dense_bytes += other.record.dense_bytes;
@@ -121,7 +121,7 @@ absl::Status WorkerStripes::OnResult(net::Frame frame) {
   if (frame.header.type == net::FrameType::kFinish) {
     ++lanes_finished_;
     outcome_.up_bytes += uint64_t{frame.header.value} * net::kFinishUnit;
-    outcome_.full_tables.Add(net::IndexSet::Decode(frame.payload.view()).value_or(net::IndexSet()));
+    outcome_.full_tables.Add(net::IndexSet::DecodeOrEmpty(frame.payload.view()));
     return absl::OkStatus();
   }
   if (schedule_ == nullptr) return absl::OkStatus();
@@ -208,7 +208,7 @@ void WorkerStripes::Conclude() {
   RoundOutcome outcome = std::exchange(outcome_, {});
   outcome.answered = current_->CheckAnswered();
   if (!outcome.answered.ok()) outcome.awaited_roots = current_->AwaitedRoots();
-  current_->NoteHeard(outcome.hearing);
+  current_->NoteListenResults(outcome.listen_results);
   outcome.record = codec_.TakeRecord();
   std::optional<RoundMeter> measured;
   if (!engine_.is_home()) measured = std::exchange(own_meter_, own_meter_.Blank());

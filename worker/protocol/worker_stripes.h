@@ -20,7 +20,7 @@ namespace banyan::worker {
 struct RoundOutcome {
   absl::Status answered;  // The status is an error where a call got no answer.
   net::IndexSet awaited_roots;
-  Hearing hearing;
+  ListenResults listen_results;
   net::IndexSet full_tables;
   compress::RoundRecord record;
   uint64_t up_bytes = 0;

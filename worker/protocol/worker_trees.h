@@ -33,7 +33,7 @@ class WorkerTrees {
     window_bytes_ = part.window_bytes;
     rates_[part.key.root].resize(part.trees);
     rates_[part.key.root][part.key.tree] = part.rate;
-    if (++opened_[part.key.root] == part.trees) whole_shards_.Add(net::IndexSet::Of(part.key.root));
+    if (++opened_[part.key.root] == part.trees) whole_shards_.Add(part.key.root);
     return newer;
   }
 

@@ -132,7 +132,7 @@ class FaultScenario : FaultInjector {
     };
     return shape_.options.staleness() > 0 && !set_aside_.empty() &&
            workers_.size() - std::ranges::count_if(workers_, was_rewound) <
-               shape_.options.least_workers();
+               shape_.options.workers_to_continue();
   }
 
   void CheckEnd() {

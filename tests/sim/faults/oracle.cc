@@ -84,7 +84,7 @@ Oracle::Choices Oracle::Means(TensorRole role, uint64_t round,
   for (uint32_t set = 1; set < 1U << workers_; ++set) {
     net::IndexSet ranks;
     for (Rank rank = 0; rank < workers_; ++rank) {
-      if ((set >> rank & 1) != 0) ranks.Add(net::IndexSet::Of(rank));
+      if ((set >> rank & 1) != 0) ranks.Add(rank);
     }
     if (!ranks.Includes(attendance.throughout) ||
         !attendance.partly.Includes(ranks.Without(attendance.throughout)))

@@ -1,4 +1,4 @@
-#include "net/rdma/transfers.h"
+#include "net/rdma/remote_writes.h"
 
 #include <algorithm>
 #include <cstring>
@@ -14,8 +14,10 @@ constexpr size_t kMaxGranted = 64;
 static_assert(kMaxGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
 
 // Soft-RoCE does a write's work within the call that posts it. Meanwhile this thread grants
-// nothing, and the other direction stands still.
+// nothing, and the other direction stands still. So posts are small there, until so much has left
+// with nothing landing that the other direction must be idle.
 constexpr size_t kSoftwarePostBytes = 128 * kKiB;
+constexpr size_t kOneWayBytes = 8 * kMiB;
 
 uintptr_t AddressOf(const memory::Payload& payload) {
   return reinterpret_cast<uintptr_t>(payload.data());
@@ -54,7 +56,8 @@ absl::Status Departures::Prepare(const memory::Payload& payload) {
 }
 
 absl::StatusOr<bool> Departures::Advance(Packets& packets) {
-  size_t budget = card_.is_software ? kSoftwarePostBytes : SIZE_MAX;
+  const bool yields = card_.is_software && card_.written_since_landing < kOneWayBytes;
+  size_t budget = yields ? kSoftwarePostBytes : SIZE_MAX;
   while (!grants_.empty() && packets.can_send()) {
     if (budget == 0) return true;
     if (source_.memory.empty()) BANYAN_RETURN_IF_ERROR(Prepare(offered_.front()));
@@ -63,6 +66,7 @@ absl::StatusOr<bool> Departures::Advance(Packets& packets) {
     const auto bytes =
         static_cast<uint32_t>(std::min({rest.size(), size_t{message_bytes_}, budget}));
     budget -= bytes;
+    card_.written_since_landing += bytes;
     ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
     write.wr.rdma = {grant.address + grant.bytes - rest.size(), grant.key};
     const ibv_sge source{AddressOf(rest), bytes, source_.region->lkey};
@@ -146,6 +150,7 @@ absl::Status Landings::OnWritten() {
   if (landing.window != nullptr) to_close_.Push(std::move(landing));
   if (!status.ok()) return status;
   ++card_.context.usage.landed;
+  card_.written_since_landing = 0;
   ++landed_;
   return absl::OkStatus();
 }

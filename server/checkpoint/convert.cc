@@ -1,4 +1,4 @@
-#include "server/checkpoint/transfer.h"
+#include "server/checkpoint/convert.h"
 
 #include <unistd.h>
 #include <algorithm>
