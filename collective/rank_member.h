@@ -45,7 +45,7 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   void OnFinished() override;
   std::string Label() const override { return absl::StrCat("rank ", rank_, " on ", node()); }
   // A program may compute for hours between two collectives.
-  bool has_trees() const override { return !joined_; }
+  bool waits_out_scheduler() const override { return !joined_; }
   void AskAgain() override;
 
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;

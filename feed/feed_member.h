@@ -32,9 +32,6 @@ class FeedMember : public net::Member, private net::TransferClient {
 
   absl::Time Advance(absl::Time now) override;
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
-  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
-    return absl::OkStatus();
-  }
 
   // The images are keyed by stamp. After a change, call ReportHoldings.
   std::map<uint64_t, ImagePtr>& images() { return images_; }

@@ -44,7 +44,7 @@ class PublisherMember final : public FeedMember {
   void Answer(absl::StatusOr<Commitment> answer);
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
-  bool has_trees() const override { return joined_ == nullptr; }
+  bool waits_out_scheduler() const override { return joined_ == nullptr; }
   absl::Status Late(std::string_view what, std::string_view why) const;
 
   Completion joined_;

@@ -43,7 +43,7 @@ class SubscriberMember final : public FeedMember {
                       const net::Document& manifest) override;
   void OnAdmitted() override { open_call_.reset(); }
   absl::Time Advance(absl::Time now) override;
-  bool has_trees() const override { return false; }
+  bool waits_out_scheduler() const override { return false; }
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
 

@@ -26,13 +26,9 @@ class Relay final : public net::Member, private net::TransferClient {
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
-  bool has_trees() const override { return !promises_.empty(); }
+  bool waits_out_scheduler() const override { return !promises_.empty(); }
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
-  // A relay is neither a root nor has a rank, so no frame comes.
-  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
-    return absl::OkStatus();
-  }
 
   const uint64_t memory_bytes_;
   uint64_t promised_bytes_ = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <deque>
-#include <utility>
+#include <vector>
 
 #include "net/engine/engine.h"
 #include "server/replica.h"
@@ -24,15 +24,20 @@ class FetchServer final : private net::TransferClient {
   bool busy() const { return !readouts_.empty(); }
 
  private:
+  // A Readout is one worker's copy of the values, which is made over as many turns as it needs.
+  struct Readout {
+    net::TreeKey stream;
+    net::Frame last;  // This kFetched update follows the values.
+    std::vector<model::Chunk> pieces;
+    size_t next = 0;
+  };
+
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
-  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
-    return absl::OkStatus();
-  }
 
   net::Engine& engine_;
   Replica& replica_;
-  std::deque<std::pair<net::TreeKey, Readout>> readouts_;
+  std::deque<Readout> readouts_;
 };
 
 }  // namespace banyan::server

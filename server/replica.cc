@@ -371,12 +371,4 @@ void Replica::SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame
                      home_.pool.Copy(progress_.Encode())));
 }
 
-Readout Replica::Read(const net::IndexSet& tensors, Readout::Send send) {
-  const bool whole = IsAt(rounds_) && idle();
-  return {*store_, whole ? tensors : net::IndexSet(),
-          net::UpdateOf(net::UpdateKind::kFetched, whole ? rounds_ : net::kInMidRound,
-                        store_->shards(), home_.pool.Copy(attendance_)),
-          std::move(send)};
-}
-
 }  // namespace banyan::server

@@ -17,7 +17,6 @@
 #include "net/wire/update.h"
 #include "proto/job.pb.h"
 #include "server/gpu_optimizer.h"
-#include "server/readout.h"
 #include "server/shard_codec.h"
 #include "server/state/block_store.h"
 #include "server/state/state_access.h"
@@ -96,9 +95,8 @@ class Replica {
   void Describe(proto::Position& position) const;
   // Sends the recipient its part of the state, between rounds, as updates that view the store.
   void SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame)> send);
-  // Reads these tensors' values for a detached worker. No chunk may be updated until that has
-  // ended.
-  Readout Read(const net::IndexSet& tensors, Readout::Send send);
+  // Returns the payload that completed the last of the caller's rounds.
+  std::string_view attendance() const { return attendance_; }
 
  private:
   enum class Stage : uint8_t { kOpen, kStored, kAnswered };
@@ -168,7 +166,7 @@ class Replica {
   std::mutex mutex_;
   bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
-  std::string attendance_;             // This payload completed the last of the caller's rounds.
+  std::string attendance_;
   std::unique_ptr<GpuOptimizer> gpu_;  // This is last, since its work refers to the rest.
 };
 

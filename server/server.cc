@@ -29,7 +29,9 @@ Server::Server(net::MemberContext context, ServerOptions options)
 
 void Server::Stop() {
   if (!replicated()) return Finish(absl::OkStatus());
-  if (!std::exchange(stopping_, true)) AskToLeave();
+  if (stop_due_) return;
+  stop_due_ = absl::InfiniteFuture();
+  AskToLeave();
 }
 
 void Server::AskAgain() {
@@ -46,7 +48,7 @@ void Server::AskToLeave() {
   proto::ClientMessage message;
   if (job_over_) {
     message.mutable_leave();
-  } else if (stopping_) {
+  } else if (stop_due_) {
     message.mutable_drain();
   } else {
     return;
@@ -58,7 +60,7 @@ void Server::AddRejoinState(proto::Registration& registration) const {
   if (rejoin_state_.has_membership()) *registration.mutable_rejoin_state() = rejoin_state_;
 }
 
-bool Server::has_trees() const {
+bool Server::waits_out_scheduler() const {
   const ReplicationEnd* const followed =
       replicated() && !session() ? replicated()->replication() : nullptr;
   return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
@@ -77,7 +79,7 @@ void Server::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
 
 absl::Status Server::Handle(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_load()) return OnLoad(message.load());
-  if (message.has_start()) return OnStart(message.start());
+  if (message.has_start()) return OnMembership(message.start());
   if (message.has_follow()) return OnFollow(message.follow());
   if (message.has_fetch()) return OnFetch(message.fetch());
   if (message.has_claim()) OnClaim(message.claim());
@@ -154,7 +156,7 @@ absl::StatusOr<std::unique_ptr<ReplicatedShard>> Server::Hold(Replica::Setup set
                                            std::bind_front(&Server::OnReplicationClosed, this));
 }
 
-absl::Status Server::OnStart(const proto::Start& start) {
+absl::Status Server::OnMembership(const proto::Start& start) {
   EndAlone();
   BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(start.model()));
   *rejoin_state_.mutable_membership() = start.membership();
@@ -274,7 +276,7 @@ void Server::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure)
   } else if (closure.reason == net::Closure::Reason::kBroken) {
     ReportBroken(tree, closure.message);
   } else if (scheduler_error() && saves()) {
-    doom_ = closure.error();
+    verdict_ = closure.error();
   } else {
     Fail(closure.error());
   }
@@ -294,10 +296,6 @@ void Server::OnJobOver() {
   if (!saves()) Finish(absl::OkStatus(), net::Closure::JobOver());
 }
 
-absl::Status Server::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
-  return session() ? session()->OnFrame(tree, std::move(frame)) : absl::OkStatus();
-}
-
 std::string Server::Label() const {
   return session() ? absl::StrCat("shard ", replicated()->replica().store().shard(), " on ", node())
                    : "the server on " + node();
@@ -307,7 +305,7 @@ absl::Time Server::Advance(absl::Time now) {
   if (failing()) return absl::InfiniteFuture();
   const absl::StatusOr<absl::Time> wake = AdvanceWork(now);
   if (!wake.ok()) FailHere(wake.status());
-  const absl::StatusOr<absl::Time> save_at = AdvanceStranded(now);
+  const absl::StatusOr<absl::Time> save_at = AdvanceLastSave(now);
   if (!save_at.ok()) FailHere(save_at.status());
   return std::min({wake.value_or(absl::InfiniteFuture()), save_at.value_or(absl::InfiniteFuture()),
                    AdvanceStop(now), checkpointer_.Advance(now)});
@@ -337,10 +335,11 @@ absl::StatusOr<absl::Time> Server::AdvanceWork(absl::Time now) {
 
 // The scheduler sees to a server that is stopping, unless it is away.
 absl::Time Server::AdvanceStop(absl::Time now) {
-  if (!stopping_) return absl::InfiniteFuture();
-  stop_seen_at_ = stop_seen_at_.value_or(now);
-  const absl::Time due = *stop_seen_at_ + net::kTimeToDrain + timeout();
-  std::optional<absl::Status> saved = stranding_ ? stranding_->saved : std::nullopt;
+  if (!stop_due_) return absl::InfiniteFuture();
+  const absl::Time due = std::min(*stop_due_, now + net::kTimeToDrain + timeout());
+  stop_due_ = due;
+  std::optional<absl::Status> saved;
+  if (last_save_ && last_save_->stage == LastSave::Stage::kDone) saved = last_save_->result;
   if (!saves() && (scheduler_error() || now >= due)) saved = absl::OkStatus();
   if (!saved && now < due) return due;
   Finish(WithContext(saved.value_or(absl::DeadlineExceededError("it took too long")),

@@ -51,21 +51,17 @@ class Server final : public net::Member, private net::TransferClient {
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override { checkpointer_.Release(); }
-  bool has_trees() const override;
+  bool waits_out_scheduler() const override;
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::string Label() const override;
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
-  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
-  bool DefersChunks() const override {
-    return replicated() != nullptr && replicated()->serving_fetches();
-  }
   void OnReplicationClosed(const net::TreeKey& stream, const net::Closure& closure);
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);
-  absl::Status OnStart(const proto::Start& start);
+  absl::Status OnMembership(const proto::Start& start);
   absl::Status Serve(uint32_t shard);
   absl::Status StandBy(uint32_t shard);
   absl::Status OnFollow(const proto::Follow& follow);
@@ -89,7 +85,7 @@ class Server final : public net::Member, private net::TransferClient {
   bool saves() const;
   // Saves with the other shards and without the scheduler, and then ends with `verdict`.
   void SaveAndEnd(const absl::Status& verdict);
-  absl::StatusOr<absl::Time> AdvanceStranded(absl::Time now);
+  absl::StatusOr<absl::Time> AdvanceLastSave(absl::Time now);
 
   // A move that fails leaves the job as it was.
   absl::Status OnGather(const proto::Gather& gather);
@@ -127,20 +123,24 @@ class Server final : public net::Member, private net::TransferClient {
   std::unique_ptr<Move> move_;
   uint64_t orders_ = 0;     // This counts halts, claims and loads. Each overtakes the last.
   bool inspected_ = false;  // The server has checked whether its folder is the job's.
-  bool replaced_ = false;
-  bool deserted_ = false;
-  bool job_over_ = false;
-  bool stopping_ = false;
-  std::optional<absl::Time> stop_seen_at_;
+  bool deserted_ = false;   // A worker has left the job for good.
 
-  // A stranded server can do no more rounds, and has no scheduler to have its state saved.
-  struct Stranding {
+  // A server ends for any of the next four reasons, of which several may hold at once.
+  bool replaced_ = false;
+  bool job_over_ = false;
+  std::optional<absl::Time> stop_due_;  // It was told to stop, and its next turn sets the deadline.
+  std::optional<absl::Status> verdict_;  // The job has failed, and the server first tries to save.
+
+  // A shard that can do no more rounds and has no scheduler saves its state together with the other
+  // shards. A LastSave exists for as long as that is so, and goes through its stages in order.
+  struct LastSave {
+    enum class Stage { kWaiting, kWriting, kDone };
+
     absl::Time since;
-    bool saving = false;
-    std::optional<absl::Status> saved;
+    Stage stage = Stage::kWaiting;
+    absl::Status result;
   };
-  std::shared_ptr<Stranding> stranding_;
-  std::optional<absl::Status> doom_;  // The server ends with this error once it has tried to save.
+  std::shared_ptr<LastSave> last_save_;
 };
 
 }  // namespace banyan::server

@@ -107,28 +107,30 @@ bool Server::saves() const {
 void Server::SaveAndEnd(const absl::Status& verdict) {
   Withdraw(verdict);
   AbandonTrees();
-  doom_ = verdict;
+  verdict_ = verdict;
 }
 
-absl::StatusOr<absl::Time> Server::AdvanceStranded(absl::Time now) {
-  if (doom_ && !scheduler_error()) Fail(*doom_);
+absl::StatusOr<absl::Time> Server::AdvanceLastSave(absl::Time now) {
+  using Stage = LastSave::Stage;
+  if (verdict_ && !scheduler_error()) Fail(*verdict_);
   // Other shards may have saved and gone by the time that a scheduler is back.
-  const bool concluding = job_over_ && stranding_ && stranding_->saving;
+  const bool concluding = job_over_ && last_save_ && last_save_->stage != Stage::kWaiting;
   if (!concluding &&
-      (!scheduler_error() || !saves() || (phase_ == Phase::kRunning && !stopping_))) {
-    stranding_.reset();
+      (!scheduler_error() || !saves() || (phase_ == Phase::kRunning && !stop_due_))) {
+    last_save_.reset();
     return absl::InfiniteFuture();
   }
-  if (!stranding_) stranding_ = std::make_shared<Stranding>(Stranding{now});
+  if (!last_save_) last_save_ = std::make_shared<LastSave>(LastSave{now});
   // A scheduler that is restarted soon saves better, since it can have all shards agree on a round.
-  const absl::Time due = stranding_->since + std::min(net::kTimeToDrain, timeout() / 2);
-  if (now < due && !doom_) return due;
+  const absl::Time due = last_save_->since + std::min(net::kTimeToDrain, timeout() / 2);
+  if (now < due && !verdict_) return due;
 
   const net::Engines::Pause pause(engines());
   pause.Settle();
   // A round whose gradients have all come may take several turns to end.
   const bool settled = replicated()->idle() && (halting() || !session() || session()->idle());
-  if (settled && !std::exchange(stranding_->saving, true)) {
+  if (settled && last_save_->stage == Stage::kWaiting) {
+    last_save_->stage = Stage::kWriting;
     Replica& replica = replicated()->replica();
     const proto::Membership& membership = rejoin_state_.membership();
     proto::Save save;
@@ -137,17 +139,18 @@ absl::StatusOr<absl::Time> Server::AdvanceStranded(absl::Time now) {
     save.set_within_next(
         net::CanSaveMidRound(net::JobOptions::Of(membership.options()), !model_.tables.empty()));
     const absl::Duration patience = (job_over_ ? timeout() : net::kTimeToDrain) / 3;
-    const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
+    const auto note = [this, last_save = last_save_, save](const absl::Status& saved) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
       options_.log(saved.ok() ? "without the scheduler, the shards have written the " + what
                               : absl::StrCat("warning: no ", what, ": ", saved.message()));
-      stranding->saved = WithContext(saved, "it has no scheduler");
+      last_save->stage = Stage::kDone;
+      last_save->result = WithContext(saved, "it has no scheduler");
     };
     BANYAN_RETURN_IF_ERROR(checkpointer_.SaveAlone(save, replica, patience, note));
   }
-  const std::optional<absl::Status>& saved = stranding_->saved;
-  if (saved && doom_) Finish(*doom_);
-  if (saved && saved->ok() && job_over_) {
+  if (last_save_->stage != Stage::kDone) return absl::InfiniteFuture();
+  if (verdict_) Finish(*verdict_);
+  if (last_save_->result.ok() && job_over_) {
     proto::ClientMessage message;
     message.mutable_leave()->set_saved(true);
     Send(std::move(message));

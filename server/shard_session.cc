@@ -50,7 +50,7 @@ absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
   for (uint32_t group = 0; group < trees_.groups(); ++group) {
     if (!trees_.RanksOfGroup(group).empty()) continue;
     done_.Report(group, UINT64_MAX);
-    barriers_.Report(group, net::BarrierMark::Last());
+    barriers_.Report(group, net::BarrierMark::JobOver());
   }
   std::vector<std::vector<uint32_t>> trees(by_engine_.size());
   std::vector<const net::Engine*> owners;
@@ -156,7 +156,7 @@ absl::Status ShardSession::OnLeadFrame(uint32_t group, const net::Frame& frame) 
     report_ = {};
   } else if (type == net::FrameType::kBarrier) {
     const auto mark = barriers_.Report(group, net::BarrierMark::Of(frame.header));
-    if (mark == net::BarrierMark::Last()) {
+    if (mark == net::BarrierMark::JobOver()) {
       CloseTrees(net::Closure::JobOver());
     } else if (mark) {
       for (uint32_t each = 0; each < trees_.groups(); ++each)

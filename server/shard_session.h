@@ -43,9 +43,6 @@ class ShardSession {
   bool idle() const;
 
   void OnGrant(const proto::Grant& grant, absl::Time now);
-  absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame) {
-    return by_engine_.front().OnTreeFrame(tree, std::move(frame));
-  }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
 

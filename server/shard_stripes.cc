@@ -7,18 +7,17 @@
 namespace banyan::server {
 
 ShardStripes::ShardStripes(ShardSession& session, net::Engine& engine)
-    : net::StripeClient(engine),
+    : net::StripeClient(engine, net::Purpose::kRound),
       session_(session),
       replicated_(session.replicated_),
       courier_(session.courier_),
-      engine_(engine),
       work_{engine.pool(), engine.encoder(), engine.budget(),
             [this](net::Frame result) { result_ = std::move(result); }, engine.index()},
       aggregator_(replicated_.replica(), session.trees_, session.options_.deterministic(), work_,
                   *this) {}
 
 net::Frame ShardStripes::LendHome(net::Frame frame) const {
-  return engine_.LendTo(engine_.all().home(), std::move(frame));
+  return engine().LendTo(engine().all().home(), std::move(frame));
 }
 
 absl::Status ShardStripes::OnTreeFrame(const net::TreeKey& key, net::Frame frame) {
@@ -32,10 +31,10 @@ absl::Status ShardStripes::OnTreeFrame(const net::TreeKey& key, net::Frame frame
     case net::FrameType::kStart:
       starting_ |= aggregator_.Awaits(frame.header.round);
       return courier_.ToHome(
-          engine_, [this, start = LendHome(std::move(frame))] { return session_.Start(start); });
+          engine(), [this, start = LendHome(std::move(frame))] { return session_.Start(start); });
     default:
-      return engine_.is_home() ? session_.OnControlFrame(tree, std::move(frame))
-                               : net::ProtocolError("a request came in the wrong stripe");
+      return engine().is_home() ? session_.OnControlFrame(tree, std::move(frame))
+                                : net::ProtocolError("a request came in the wrong stripe");
   }
 }
 
@@ -46,18 +45,20 @@ void ShardStripes::Start(const net::Frame& start, net::Participants participants
     aggregator_.Start(start.header.round, std::move(participants));
     for (const uint32_t tree : aggregator_.trees()) replicated_.results().ForgetSent(tree);
   }
-  for (const uint32_t tree : aggregator_.trees()) engine_.Submit(session_.trees_.Key(tree), start);
+  for (const uint32_t tree : aggregator_.trees()) engine().Submit(session_.trees_.Key(tree), start);
 }
 
 absl::StatusOr<absl::Time> ShardStripes::Advance(absl::Time /*now*/) {
-  if (!halted_ && (engine_.is_home() || !fetching_)) BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
+  if (!halted_ && (engine().is_home() || !fetching_)) BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
   return absl::InfiniteFuture();
 }
 
 absl::Status ShardStripes::Apply(net::Frame update) {
-  if (applies_at_home()) {
+  const net::UpdateKind kind{update.header.kind};
+  const bool of_chunk = kind == net::UpdateKind::kChunk || kind == net::UpdateKind::kAsk;
+  if (!of_chunk || replicated_.replica().has_gpu()) {
     return courier_.ToHome(
-        engine_, [this, update = LendHome(std::move(update))] { return session_.Apply(update); });
+        engine(), [this, update = LendHome(std::move(update))] { return session_.Apply(update); });
   }
   BANYAN_RETURN_IF_ERROR(replicated_.replica().ApplyToChunk(update, work_));
   std::optional<net::Frame> result = std::exchange(result_, std::nullopt);
@@ -69,22 +70,24 @@ absl::Status ShardStripes::Apply(net::Frame update) {
   }
   if (result) result = LendHome(*std::move(result));
   courier_.TellHome(
-      engine_, [this, update = LendHome(std::move(update)), result = std::move(result)]() mutable {
+      engine(), [this, update = LendHome(std::move(update)), result = std::move(result)]() mutable {
         session_.Replicate(update, std::move(result));
       });
   return absl::OkStatus();
 }
 
 absl::Status ShardStripes::AfterUpdates(GpuOptimizer::Then then) {
-  if (!applies_at_home()) return then();
-  return courier_.ToHome(engine_, [this, then = std::move(then)]() mutable {
-    return replicated_.replica().AfterUpdates(
-        [this, then = std::move(then)]() mutable { return courier_.To(engine_, std::move(then)); });
+  // Only a GPU, and the rows on the home engine, leave work behind an update.
+  if (!engine().is_home() && !replicated_.replica().has_gpu()) return then();
+  return courier_.ToHome(engine(), [this, then = std::move(then)]() mutable {
+    return replicated_.replica().AfterUpdates([this, then = std::move(then)]() mutable {
+      return courier_.To(engine(), std::move(then));
+    });
   });
 }
 
 absl::Status ShardStripes::Finish(uint32_t tree, net::Frame finish) {
-  return courier_.ToHome(engine_, [this, tree, finish = LendHome(std::move(finish))]() mutable {
+  return courier_.ToHome(engine(), [this, tree, finish = LendHome(std::move(finish))]() mutable {
     return session_.Finish(tree, std::move(finish));
   });
 }
@@ -92,8 +95,8 @@ absl::Status ShardStripes::Finish(uint32_t tree, net::Frame finish) {
 void ShardStripes::Send(uint32_t tree, net::Frame frame) {
   const net::TreeKey key = session_.trees_.Key(tree);
   if (frame.carries_tensor())
-    replicated_.results().OnSent(tree, frame, engine_.SentDown(key, frame.header.lane));
-  engine_.Submit(key, std::move(frame));
+    replicated_.results().OnSent(tree, frame, engine().SentDown(key, frame.header.lane));
+  engine().Submit(key, std::move(frame));
 }
 
 }  // namespace banyan::server

@@ -20,8 +20,6 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   // The session and the engine must outlive this object.
   ShardStripes(ShardSession& session, net::Engine& engine);
 
-  net::Engine& engine() const { return engine_; }
-
   // The engines are paused for these three.
   void SetTrees(std::vector<uint32_t> trees) { aggregator_.SetTrees(std::move(trees)); }
   void Halt() { halted_ = true; }
@@ -37,7 +35,7 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   void SetFetching(bool fetching) { fetching_ = fetching; }
 
   absl::Status OnTreeFrame(const net::TreeKey& key, net::Frame frame) override;
-  bool DefersChunks() const override { return starting_ || fetching_; }
+  bool DefersChunks() const override { return starting_ || fetching(); }
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
 
  private:
@@ -45,14 +43,12 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   absl::Status AfterUpdates(GpuOptimizer::Then then) override;
   absl::Status Finish(uint32_t tree, net::Frame finish) override;
 
-  // Returns whether the session applies this engine's updates, on the home engine.
-  bool applies_at_home() const { return engine_.is_home() || replicated_.replica().has_gpu(); }
+  bool fetching() const { return engine().is_home() ? replicated_.serving_fetches() : fetching_; }
   net::Frame LendHome(net::Frame frame) const;
 
   ShardSession& session_;
   ReplicatedShard& replicated_;
   const net::Courier& courier_;
-  net::Engine& engine_;
   std::optional<net::Frame> result_;  // The update that is being applied has made this result.
   const Workspace work_;
   Aggregator aggregator_;

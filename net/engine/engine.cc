@@ -300,7 +300,7 @@ absl::Time Engine::Poll(absl::Time now) {
     connections_.Abort(silent);
   }
   absl::Time wake = PumpTrees(now);
-  while (stripe_client_ != nullptr && !all_.muted()) {
+  while (!is_home() && stripe_client_ != nullptr && !all_.muted()) {
     const absl::StatusOr<absl::Time> own_wake = stripe_client_->Advance(now);
     if (!own_wake.ok()) all_.Fail(*this, own_wake.status());
     if (!woken_) {

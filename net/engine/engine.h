@@ -2,8 +2,9 @@
 // join them to other processes, and the buffers and the encoder that they use. Streams share
 // connections, which outlive rounds and plans.
 //
-// It knows nothing of jobs, models or feeds: those are its clients. An Engines owns it, and
-// says which thread may call it. It owns no socket, and is told the time.
+// Models, feeds and collectives are its clients' business. Beyond chunks, its nodes only merge a
+// round's control frames. An Engines owns it, and says which thread may call it. It owns no socket,
+// and is told the time.
 #pragma once
 
 #include <atomic>

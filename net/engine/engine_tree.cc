@@ -34,7 +34,9 @@ Junction* Engine::Tree::JunctionAt(Port port) {
 
 FrameSink* Engine::Tree::sink() const {
   if (client == nullptr || engine_.all_.muted()) return nullptr;
-  return engine_.is_home() ? static_cast<FrameSink*>(client) : engine_.stripe_client_;
+  StripeClient* const stripes = engine_.stripe_client_;
+  if (stripes != nullptr && stripes->purpose() == part.key.transfer.purpose) return stripes;
+  return engine_.is_home() ? client : nullptr;
 }
 
 // The home engine's clients defer chunks for work of their own, and the others for a task.

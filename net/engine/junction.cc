@@ -115,7 +115,7 @@ bool Junction::Takes(Port port, const Frame& frame) const {
 
 absl::Status Junction::Receive(Port port, const Frame& frame) {
   if (port == kParentPort) {
-    SendMark({frame.header.round, frame.header.value});
+    SendMark({frame.header.position, frame.header.value});
     return absl::OkStatus();
   }
   const size_t source = std::ranges::lower_bound(ports_, port) - ports_.begin();
@@ -197,7 +197,7 @@ absl::Time Junction::PassReceiptOn(absl::Time now) {
 
 void Junction::SendMark(const Mark& mark) {
   if (receiver_) receiver_->OnMark(mark);
-  FrameHeader header{.type = FrameType::kMark, .round = mark.sent};
+  FrameHeader header{.type = FrameType::kMark, .position = mark.sent};
   header.value = mark.unfinished;
   for (const Port port : ports_) setup_.host.SendOnStream(port, {header});
 }

@@ -10,12 +10,12 @@ TransferClient::TransferClient(Engine& home, std::optional<Purpose> purpose) : a
 
 TransferClient::~TransferClient() { attached_to_.all().Detach(*this); }
 
-StripeClient::StripeClient(Engine& engine) : attached_to_(engine) {
-  if (!engine.is_home()) engine.stripe_client_ = this;
+StripeClient::StripeClient(Engine& engine, Purpose purpose) : engine_(engine), purpose_(purpose) {
+  engine.stripe_client_ = this;
 }
 
 StripeClient::~StripeClient() {
-  if (attached_to_.stripe_client_ == this) attached_to_.stripe_client_ = nullptr;
+  if (engine_.stripe_client_ == this) engine_.stripe_client_ = nullptr;
 }
 
 }  // namespace banyan::net

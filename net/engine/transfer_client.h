@@ -30,7 +30,9 @@ class FrameSink {
   FrameSink& operator=(const FrameSink&) = delete;
 
   // A sink may call the engine's Submit, Close and CloseAll here. An error goes to the observer.
-  virtual absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
+  virtual absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) {
+    return absl::OkStatus();
+  }
   // Whether the chunks that come up to a root must wait for a later turn.
   virtual bool DefersChunks() const { return false; }
   // Returns the final place of a kDown frame's payload, where that is known before it is read. It
@@ -49,7 +51,8 @@ class FrameSink {
   ~FrameSink() = default;
 };
 
-// A TransferClient hears of its trees on every engine, and gets the frames of the home engine's.
+// A TransferClient hears of its trees on every engine. Unless it has StripeClients, it gets the
+// frames of the home engine's trees.
 class TransferClient : public FrameSink {
  public:
   // OnTreeOpened and OnTreeClosed may call an engine as OnTreeFrame may.
@@ -70,19 +73,24 @@ class TransferClient : public FrameSink {
   Engine& attached_to_;
 };
 
-// A StripeClient stands in for a TransferClient on one engine, and runs on that thread. It is made
-// and destroyed during a pause. The home engine never calls it, but the client.
+// A StripeClient takes the frames of one purpose on one engine, in the TransferClient's place, and
+// runs on that engine's thread. It is made and destroyed during a pause.
 class StripeClient : public FrameSink {
  public:
-  // Does its own work, in each of the engine's turns. Returns when to call again.
+  // Does the client's own work, and returns when to call again. Every engine calls it in each turn
+  // but the home engine, where its owner does so among its own steps.
   virtual absl::StatusOr<absl::Time> Advance(absl::Time now) = 0;
 
+  Engine& engine() const { return engine_; }
+  Purpose purpose() const { return purpose_; }
+
  protected:
-  explicit StripeClient(Engine& engine);
+  StripeClient(Engine& engine, Purpose purpose);
   ~StripeClient();
 
  private:
-  Engine& attached_to_;
+  Engine& engine_;
+  const Purpose purpose_;
 };
 
 }  // namespace banyan::net

@@ -268,13 +268,13 @@ absl::Time Member::WatchScheduler(absl::Time now) {
     OnSchedulerLost(absl::UnavailableError("silent for " + absl::FormatDuration(patience)));
   }
   if (scheduler_error_) {
-    idle_since_ = has_trees() ? std::nullopt : std::optional(idle_since_.value_or(now));
+    idle_since_ = waits_out_scheduler() ? std::nullopt : std::optional(idle_since_.value_or(now));
     due = idle_since_.value_or(absl::InfiniteFuture()) + context_.timeout;
-    if (awaited_ || now >= due) Finish(awaited_.value_or(*scheduler_error_));
-  } else if (awaited_) {
-    verdict_due_ = verdict_due_.value_or(now + kVerdictTimeout);
-    due = std::min(due, *verdict_due_);
-    if (now >= due) Finish(*awaited_);
+    if (failure_ || now >= due) Finish(failure_ ? failure_->cause : *scheduler_error_);
+  } else if (failure_) {
+    failure_->verdict_due = std::min(failure_->verdict_due, now + kVerdictTimeout);
+    due = std::min(due, failure_->verdict_due);
+    if (now >= due) Finish(failure_->cause);
   }
   return outcome_ ? absl::InfiniteFuture() : due;
 }
@@ -316,7 +316,7 @@ void Member::Fail(const absl::Status& cause) {
 }
 
 void Member::AwaitVerdict(const absl::Status& cause) {
-  if (!failing()) awaited_ = cause;
+  if (!failing()) failure_ = Failure{cause};
   engines_.Mute();
 }
 

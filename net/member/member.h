@@ -92,8 +92,8 @@ class Member : private EngineObserver {
   virtual void AddToReport(proto::Report& /*report*/) const {}
   // Returns this member's name in errors.
   virtual std::string Label() const { return node(); }
-  // Whether the member has trees. One that has none gives up on a scheduler that stays away.
-  virtual bool has_trees() const = 0;
+  // Returns whether the member can go on without a scheduler. If not, it ends after its timeout.
+  virtual bool waits_out_scheduler() const = 0;
   // These two tell a new session what the member knows of its job, and then its open requests.
   virtual void AddRejoinState(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
@@ -118,7 +118,7 @@ class Member : private EngineObserver {
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
   void Withdraw(const absl::Status& cause) { scheduler_error_ = cause; }
-  bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
+  bool failing() const { return failure_.has_value() || outcome_.has_value(); }
 
   Engines& engines() { return engines_; }
   Engine& engine() { return engines_.home(); }
@@ -157,8 +157,13 @@ class Member : private EngineObserver {
   std::optional<absl::Time> idle_since_;  // Since then, there has been no tree and no scheduler.
   bool alone_ = false;
   bool has_far_hop_ = false;  // The scheduler has yet to hear of a hop with a long round trip.
-  std::optional<absl::Status> awaited_;
-  std::optional<absl::Time> verdict_due_;
+  // A member runs until it has an outcome. One that has failed first awaits the scheduler's
+  // verdict.
+  struct Failure {
+    absl::Status cause;
+    absl::Time verdict_due = absl::InfiniteFuture();  // The next turn sets the deadline.
+  };
+  std::optional<Failure> failure_;
   std::optional<absl::Status> outcome_;
 };
 

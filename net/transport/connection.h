@@ -65,7 +65,14 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   void Drop();
 
  private:
-  struct Member {
+  // A connection goes through these states in order, and may skip any.
+  enum class State {
+    kDialing,  // No flow has opened yet.
+    kOpen,
+    kBreaking,  // A flow that may have carried frames has ended, and the others are draining.
+    kClosing,   // The observer hears no more of the connection.
+  };
+  struct FlowState {
     std::shared_ptr<Flow> flow;
     bool for_peer = false;           // This side sends on the flow only for lack of another.
     memory::RingQueue<Frame> early;  // These frames wait for an earlier one on another flow.
@@ -77,7 +84,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   void OnEnded(Flow& flow, const absl::Status& cause) override;
 
   bool is_rdma() const { return carrier().kind == Carrier::Kind::kRdma; }
-  Member& MemberOf(const Flow& flow);
+  FlowState& StateOf(const Flow& flow);
   void WarnOfIdleRails();
   Flow* LeastBusy() const;
   void DeliverInOrder();
@@ -90,7 +97,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   Terms terms_;
   Attempt attempt_;
   const std::function<void(const Terms&)> on_gone_;
-  std::vector<Member> members_;
+  std::vector<FlowState> flows_;
   memory::RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
   OutflowMeter meter_;
   uint64_t unsampled_bytes_ = 0;
@@ -98,10 +105,9 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
   absl::Status unopened_;  // This says why a dialed flow never opened.
-  bool opened_ = false;    // Some flow has opened.
+  State state_ = terms_.dialed ? State::kDialing : State::kOpen;
+  absl::Status broken_by_;  // This error has made the state kBreaking.
   bool flush_due_ = false;
-  absl::Status breaking_;  // This says why the first flow ended that may have carried frames.
-  bool closing_ = false;
   asio::steady_timer grace_;
 };
 

@@ -66,7 +66,7 @@ enum class FrameType : uint8_t {
 
   // These three serve a multicast, which takes a tree's chunks down as datagrams. They use streams.
   kRoute,    // Up, once. Payload: a MulticastRoute.
-  kMark,     // Down. round: how many bytes have been sent. value: those of an unfinished frame.
+  kMark,     // Down. position: the bytes that have been sent. value: those of an unfinished frame.
   kReceipt,  // Up. Payload: a Receipt.
 
   // The rest concern the whole job, and go on the lead shard's first tree.
@@ -197,7 +197,7 @@ struct BarrierMark {
   uint32_t count = 0;
 
   // A worker waits at this mark for the others' end while the scheduler is away.
-  static constexpr BarrierMark Last() { return {UINT64_MAX, 0}; }
+  static constexpr BarrierMark JobOver() { return {UINT64_MAX, 0}; }
   static BarrierMark Of(const FrameHeader& header) { return {header.round, header.value}; }
   FrameHeader In(FrameType type) const { return {.type = type, .round = rounds, .value = count}; }
   auto operator<=>(const BarrierMark&) const = default;

@@ -27,9 +27,8 @@ struct StageCost {
 };
 
 struct PathCost {
-  uint32_t stages = 0;  // The deepest path has this many stages.
-  LinearCost latency;   // A chunk loses this time in crossing that path one way.
-  LinearCost busiest;   // A chunk going one way keeps one node busy for at most this long.
+  LinearCost latency;  // A chunk loses this time in crossing the slowest path one way.
+  LinearCost busiest;  // A chunk going one way keeps one node busy for at most this long.
   float slowest_wire_per_byte = 0;
 
   // Takes in a sibling's subtree.
@@ -37,7 +36,6 @@ struct PathCost {
     const auto raise = [](LinearCost& cost, const LinearCost& to) {
       cost = {std::max(cost.each, to.each), std::max(cost.per_byte, to.per_byte)};
     };
-    stages = std::max(stages, other.stages);
     raise(latency, other.latency);
     raise(busiest, other.busiest);
     slowest_wire_per_byte = std::max(slowest_wire_per_byte, other.slowest_wire_per_byte);
@@ -47,7 +45,6 @@ struct PathCost {
   void AddStage(const StageCost& stage, uint32_t streams) {
     const LinearCost node = {stage.frame.each * static_cast<float>(streams),
                              stage.frame.per_byte * static_cast<float>(streams)};
-    ++stages;
     // Where members share processors, one that waits for the pipeline to fill leaves them to the
     // others.
     latency.each += node.each / stage.crowding;

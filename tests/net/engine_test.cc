@@ -264,14 +264,13 @@ TEST_CASE("A higher lane overtakes at the next chunk, both ways, and within the 
 TEST_CASE("Acknowledgements merge into the cost of the worst path, with this node's stage on top") {
   Harness relay;
   relay.OpenAndStart();
-  relay.Done(kSmall, {.stages = 1, .latency = {1, 4}, .busiest = {1, 4}});
+  relay.Done(kSmall, {.latency = {1, 4}, .busiest = {1, 4}});
   REQUIRE(relay.sent[kParent].empty());
-  relay.Done(kLarge,
-             {.stages = 2, .latency = {3, 2}, .busiest = {2, 1}, .slowest_wire_per_byte = 7});
+  relay.Done(kLarge, {.latency = {3, 2}, .busiest = {2, 1}, .slowest_wire_per_byte = 7});
   REQUIRE(relay.sent[kParent].size() == 1);
   const PathCost cost = RoundReport::Decode(relay.sent[kParent][0].payload.view())->cost;
   // Each of the relay's three streams costs it 1 a frame and 0.5 a byte.
-  CHECK((cost.stages == 3 && cost.latency.each == 6 && cost.latency.per_byte == 5.5F));
+  CHECK((cost.latency.each == 6 && cost.latency.per_byte == 5.5F));
   CHECK((cost.busiest.each == 3 && cost.busiest.per_byte == 4 && cost.slowest_wire_per_byte == 7));
 }
 

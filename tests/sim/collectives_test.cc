@@ -57,7 +57,7 @@ class CollectiveRank final : public net::Member, net::TransferClient {
 
  private:
   void OnMessage(const proto::SchedulerMessage& /*message*/, absl::Time /*now*/) override {}
-  bool has_trees() const override { return true; }
+  bool waits_out_scheduler() const override { return true; }
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& /*part*/) override {
     return std::nullopt;
   }

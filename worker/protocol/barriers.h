@@ -26,7 +26,7 @@ class Barriers {
 
   // Returns the mark to send up the lead's tree, if that has not been sent yet.
   std::optional<net::BarrierMark> TakeNews(bool at_last) {
-    const net::BarrierMark mark = at_last ? net::BarrierMark::Last() : reached();
+    const net::BarrierMark mark = at_last ? net::BarrierMark::JobOver() : reached();
     if (mark <= sent_) return std::nullopt;
     return sent_ = mark;
   }
@@ -37,6 +37,7 @@ class Barriers {
     const size_t before = waiting_.size();
     for (; !waiting_.empty() && waiting_.front().first <= mark; waiting_.pop_front())
       waiting_.front().second(absl::OkStatus());
+    passed_ += before - waiting_.size();
     return waiting_.size() < before;
   }
 
@@ -46,6 +47,7 @@ class Barriers {
     for (auto& [mark, done] : old.waiting_) done(error);
   }
 
+  uint64_t passed() const { return passed_; }
   bool waiting() const { return !waiting_.empty(); }
   net::BarrierMark oldest() const { return waiting_.front().first; }
   net::BarrierMark reached() const { return std::max(entered_, excused_); }
@@ -54,6 +56,7 @@ class Barriers {
   net::BarrierMark entered_;
   net::BarrierMark excused_;
   net::BarrierMark sent_;
+  uint64_t passed_ = 0;
   std::deque<std::pair<net::BarrierMark, Completion>> waiting_;
 };
 

@@ -145,7 +145,8 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
 absl::StatusOr<kernels::OptimizerSettings> CallChecker::AdmitOptimizer(
     size_t group, const kernels::OptimizerSettings& settings) {
   BANYAN_RETURN_IF_ERROR(model::ValidateChange(model_, group, settings));
-  BANYAN_RETURN_IF_ERROR(CheckNothingSent("the learning rate cannot change"));
+  BANYAN_RETURN_IF_ERROR(
+      CheckNothingSent("the learning rate and the other settings cannot change"));
   return model_.optimizers[group] = settings;
 }
 

@@ -35,6 +35,7 @@ Completion DeclaredJob::AfterCopies(Completion done) const {
 }
 
 void DeclaredJob::Add(Call call) {
+  if (baselines_.empty() && call.kind != CallKind::kMerge) return policy_->Add(std::move(call));
   baselines_.Expand(std::move(call), [this](Call plain) { policy_->Add(std::move(plain)); });
 }
 

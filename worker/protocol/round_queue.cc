@@ -214,13 +214,15 @@ void RoundQueue::PutInCatchUp() {
   inserted_->End(nullptr);
 }
 
-absl::Status RoundQueue::OnFrame(const net::TreeKey& tree, net::Frame frame) {
-  if (frame.header.type != net::FrameType::kData)
-    return by_engine_.front().OnTreeFrame(tree, std::move(frame));
+absl::Status RoundQueue::OnAnswer(const net::Frame& frame) {
+  if (frame.header.type == net::FrameType::kResume) {
+    if (setup_.barriers.OnResume(net::BarrierMark::Of(frame.header))) step_began_at_.reset();
+    return absl::OkStatus();
+  }
   return frame.header.op == net::ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
 }
 
-absl::Status RoundQueue::OnStart(net::Frame frame) {
+absl::Status RoundQueue::OnTerms(net::Frame frame) {
   PutInCatchUp();
   const uint64_t due = inserted_ ? inserted_->calls.number() : net::WireRound(finished_);
   if (frame.header.round < due) return absl::OkStatus();
@@ -309,7 +311,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(*round, now));
     setup_.meter.Stamp(model_, now);
     if (!finished) break;
-    BANYAN_RETURN_IF_ERROR(Conclude(*round, now));
+    BANYAN_RETURN_IF_ERROR(FinishRound(*round, now));
     if (lost_root_) break;
     step_began_at_ = now;
   }
@@ -337,7 +339,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     AskToBegin(round, now);
     SendAhead(round);
     BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
-    by_engine_.front().Conclude();
+    by_engine_.front().EndLanes();
     return false;
   }
   // A round that was started for pulls alone needs a wider grant before anything goes up.
@@ -357,7 +359,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   }
   BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
   if (PushRows(round) && calls.ended()) Allow(progress, Stage::kEnding);
-  by_engine_.front().Conclude();
+  by_engine_.front().EndLanes();
   return progress.engines_finished == ActiveEngines().size();
 }
 
@@ -395,7 +397,7 @@ bool RoundQueue::PushRows(Round& round) {
   return true;
 }
 
-absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
+absl::Status RoundQueue::FinishRound(Round& round, absl::Time now) {
   const RoundOutcome& outcome = round.outcome;
   if (!outcome.answered.ok()) {
     const net::IndexSet lost = outcome.awaited_roots.Without(ranks_);

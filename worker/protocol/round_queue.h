@@ -14,6 +14,7 @@
 #include "net/wire/groups.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
+#include "worker/protocol/barriers.h"
 #include "worker/protocol/lead_messenger.h"
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/row_traffic.h"
@@ -39,7 +40,7 @@ struct RoundAttendance {
   net::IndexSet partly;
 };
 
-class RoundQueue final : private WorkerStripes::Home {
+class RoundQueue final {
  public:
   struct Setup {
     Rank rank;
@@ -47,6 +48,7 @@ class RoundQueue final : private WorkerStripes::Home {
     net::Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
+    Barriers& barriers;
     // Rounds then start by offers, and the queue gets a round's calls only after its terms.
     bool may_skip_workers = false;
     net::Groups groups;
@@ -77,14 +79,7 @@ class RoundQueue final : private WorkerStripes::Home {
   // Drops the rounds, since the job goes on without this worker. The worker will come back as a
   // newcomer that needs no values.
   void Detach();
-  // The step's compute time counts from now.
-  void RestartClock() { step_began_at_.reset(); }
 
-  // The member calls the next three methods for frames and turns.
-  absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame);
-  memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
-    return by_engine_.front().PlaceChunk(header, direct);
-  }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
@@ -179,8 +174,12 @@ class RoundQueue final : private WorkerStripes::Home {
   template <typename Task>
   void TellEngines(const Task& task);
   auto ActiveEngines() { return by_engine_ | std::views::take(setup_.trees.stripes().count); }
-  absl::Status OnStart(net::Frame frame) override;
-  void OnEngineFinished(const RoundOutcome& outcome) override;
+  // A WorkerStripes calls the next three.
+  friend class WorkerStripes;
+  absl::Status OnTerms(net::Frame frame);
+  absl::Status OnAnswer(const net::Frame& frame);
+  void OnEngineFinished(const RoundOutcome& outcome);
+
   void Announce(TreeProgress& progress);
   void Allow(TreeProgress& progress, WorkerStripes::Stage stage);
   void SendAhead(Round& round);
@@ -190,7 +189,7 @@ class RoundQueue final : private WorkerStripes::Home {
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   // Returns whether all of the round's rows have gone.
   bool PushRows(Round& round);
-  absl::Status Conclude(Round& round, absl::Time now);
+  absl::Status FinishRound(Round& round, absl::Time now);
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
   // Leaves out the ranks that have joined in mid-step.

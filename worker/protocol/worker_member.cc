@@ -24,71 +24,69 @@ WorkerMember::WorkerMember(net::MemberContext context, proto::Registration regis
 
 void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (outcome()) return done(error_);
-  if (rounds_)
-    return done(Invalid("Declare may be called again only after the job has been rewound"));
+  if (job_) return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
   const net::Engines::Pause pause(engines());
   job_ = std::make_unique<DeclaredJob>(
-      RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_, meter_,
+      RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_, meter_, barriers_,
                         options_.may_skip_workers(), options_.groups()},
       options_, std::move(declaration), std::move(done));
-  rounds_ = &job_->rounds();
   SendDeclaration();
 }
 
 void WorkerMember::SendDeclaration() const {
   proto::ClientMessage message;
-  model::ToProto(rounds_->model(), *message.mutable_declaration());
+  model::ToProto(queue().model(), *message.mutable_declaration());
   Send(std::move(message));
 }
 
-void WorkerMember::Add(Call call) { rounds_ ? job_->Add(std::move(call)) : call.done(error_); }
+void WorkerMember::Add(Call call) { job_ ? job_->Add(std::move(call)) : call.done(error_); }
 
 void WorkerMember::LookUp(Lookup lookup) {
-  rounds_ ? rounds_->Add(std::move(lookup)) : lookup.done(error_);
+  job_ ? queue().Add(std::move(lookup)) : lookup.done(error_);
 }
 
 void WorkerMember::SetSamples(float samples) {
-  if (rounds_) rounds_->SetSamples(samples);
+  if (job_) queue().SetSamples(samples);
 }
 
 uint64_t WorkerMember::next_round() const {
   if (!job_) return 0;
-  return job_->quorum_policy() ? job_->policy().version() : rounds_->rounds_ended();
+  return job_->quorum_policy() ? job_->policy().version() : queue().rounds_ended();
 }
 
 void WorkerMember::Access(StateCall call) {
-  rounds_ ? rounds_->Add(std::move(call)) : call.done(error_);
+  job_ ? queue().Add(std::move(call)) : call.done(error_);
 }
 
 void WorkerMember::SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings) {
-  if (rounds_) rounds_->SetOptimizer(group, settings);
+  if (job_) queue().SetOptimizer(group, settings);
 }
 
 void WorkerMember::SetIntent(net::RoundIntent intent) {
-  if (rounds_) job_->policy().SetIntent(std::move(intent));
+  if (job_) job_->policy().SetIntent(std::move(intent));
 }
 
 void WorkerMember::Follow() {
-  if (rounds_) rounds_->Follow();
+  if (job_) queue().Follow();
   MakeRoundExact();
 }
 
 void WorkerMember::MakeRoundExact() {
-  if (rounds_) job_->policy().MakeRoundExact();
+  if (job_) job_->policy().MakeRoundExact();
 }
 
 void WorkerMember::EndRound(Completion done) {
-  rounds_ ? job_->EndRound(std::move(done)) : done(error_);
+  job_ ? job_->EndRound(std::move(done)) : done(error_);
 }
 
 void WorkerMember::Barrier(Completion done) {
   if (job_ && job_->quorum_policy()) return job_->quorum_policy()->Barrier(std::move(done));
-  rounds_ ? barriers_.Enter(rounds_->rounds_ended(), std::move(done)) : done(error_);
+  job_ ? barriers_.Enter(queue().rounds_ended(), std::move(done)) : done(error_);
 }
 
 void WorkerMember::Checkpoint(Completion done) {
-  if (!rounds_) return done(error_);
+  if (!job_) return done(error_);
   if (!rejoin_state_.membership().checkpoints())
     return done(Invalid("the job's servers were started without --checkpoint-dir"));
   later_saves_.push_back(std::move(done));
@@ -111,7 +109,7 @@ void WorkerMember::SendSave(uint64_t rounds) const {
 void WorkerMember::Stop() {
   if (leaving_ == Leaving::kNo) leaving_ = Leaving::kWanted;
   if (outcome() || (error_.ok() && (!job_ || job_->policy().calls_in_round() == 0))) return;
-  DropOut(rounds_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
+  DropOut(job_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
 }
 
 void WorkerMember::Abort() {
@@ -134,14 +132,14 @@ proto::ClientMessage WorkerMember::StallMessage() const {
   proto::Stall& stall = *message.mutable_stall();
   if (joined_) {
     stall.set_wait(proto::Stall::WAIT_JOIN);
-  } else if (!rounds_ || !rounds_->declared()) {
+  } else if (!job_ || !queue().declared()) {
     stall.set_wait(proto::Stall::WAIT_DECLARE);
   } else if (barriers_.waiting()) {
     stall.set_wait(proto::Stall::WAIT_BARRIER);
     stall.set_after_rounds(barriers_.oldest().rounds);
     stall.set_number(barriers_.oldest().count);
   } else {
-    const uint64_t finished = rounds_->rounds_finished();
+    const uint64_t finished = queue().rounds_finished();
     stall.set_wait(proto::Stall::WAIT_ROUND);
     stall.set_number(!has_work() && finished > 0 ? finished - 1 : finished);
   }
@@ -185,7 +183,7 @@ void WorkerMember::CheckStall(absl::Time real, absl::Duration waited) {
 
 void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   if (message.has_assembled() && joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
-  if (message.has_start()) OnStart(message.start().membership());
+  if (message.has_start()) OnMembership(message.start().membership());
   if (message.has_rewind()) OnRewind(message.rewind());
   if (message.has_detached()) message.detached() ? OnDetached() : Reattach();
   if (message.has_saved()) OnSaved(message.saved());
@@ -219,20 +217,19 @@ void WorkerMember::DropCalls(const absl::Status& error) {
   for (auto& [rounds, done] : std::exchange(saves_, {})) done(error);
   for (Completion& done : std::exchange(later_saves_, {})) done(error);
   detachment_.reset();
-  rounds_ = nullptr;
   if (const std::unique_ptr<DeclaredJob> job = std::move(job_)) job->Fail(error);
 }
 
-void WorkerMember::OnStart(const proto::Membership& membership) {
-  if (!rounds_ || !std::holds_alternative<Halted>(phase_))
+void WorkerMember::OnMembership(const proto::Membership& membership) {
+  if (!job_ || !std::holds_alternative<Halted>(phase_))
     return FailHere(net::ProtocolError("the scheduler started the job out of turn"));
   *rejoin_state_.mutable_membership() = membership;
   phase_ = Running();
   trees_ = WorkerTrees(std::max(membership.shards_size(), 1), net::StripesOf(membership));
-  if (!rounds_->caught_up())
+  if (!queue().caught_up())
     barriers_.ExcuseUntilAfter(membership.has_veterans() ? std::optional(membership.round())
                                                          : std::nullopt);
-  rounds_->Resume(membership);
+  queue().Resume(membership);
   proto::ClientMessage message;
   message.set_ready(membership.epoch());
   Send(std::move(message));
@@ -241,8 +238,8 @@ void WorkerMember::OnStart(const proto::Membership& membership) {
 void WorkerMember::OnRewind(std::string_view why) {
   DropTrees();
   rejoin_state_.Clear();
-  if (!rounds_) return;
-  if (!rounds_->declared()) return SendDeclaration();
+  if (!job_) return;
+  if (!queue().declared()) return SendDeclaration();
   // A worker that is leaving has all that it wanted.
   if (leaving_ != Leaving::kNo && !has_work() && !barriers_.waiting() && saves_.empty())
     return Finish(absl::OkStatus());
@@ -254,8 +251,8 @@ void WorkerMember::OnRewind(std::string_view why) {
 void WorkerMember::OnDetached() {
   DropTrees();
   phase_ = Halted();
-  if (!rounds_) return;
-  if (!rounds_->declared() || !job_->quorum_policy())
+  if (!job_) return;
+  if (!queue().declared() || !job_->quorum_policy())
     return OnRewind("the job has gone on without it");
   if (const absl::Status status = job_->quorum_policy()->Detach(); !status.ok())
     return OnRewind(status.message());
@@ -277,9 +274,9 @@ void WorkerMember::Reattach() {
 void WorkerMember::OnSaved(const proto::Saved& saved) {
   // A caller that has gone on itself lets that round end, and the next state will do.
   const uint64_t next = saved.save().rounds() + 1;
-  if (saved.step() == proto::Saved::STEP_MOVED_ON && rounds_ &&
+  if (saved.step() == proto::Saved::STEP_MOVED_ON && job_ &&
       (job_->quorum_policy() ||
-       rounds_->rounds_ended() + (rounds_->CallsInOpenRound() > 0 ? 1 : 0) >= next)) {
+       queue().rounds_ended() + (queue().CallsInOpenRound() > 0 ? 1 : 0) >= next)) {
     for (auto& [rounds, done] : saves_) rounds = std::max(rounds, next);
     return SendSave(next);
   }
@@ -299,15 +296,15 @@ void WorkerMember::OnFinished() {
 }
 
 void WorkerMember::AddRejoinState(proto::Registration& registration) const {
-  if (!rejoin_state_.has_membership() || !rounds_ || detached()) return;
+  if (!rejoin_state_.has_membership() || !job_ || detached()) return;
   *registration.mutable_rejoin_state() = rejoin_state_;
-  registration.mutable_rejoin_state()->set_rounds(rounds_->rounds_finished());
-  model::ToProto(rounds_->model(), *registration.mutable_rejoin_state()->mutable_model());
+  registration.mutable_rejoin_state()->set_rounds(queue().rounds_finished());
+  model::ToProto(queue().model(), *registration.mutable_rejoin_state()->mutable_model());
 }
 
 void WorkerMember::AskAgain() {
   detachment_.reset();
-  if (rounds_ && (!rejoin_state_.has_membership() || detached())) SendDeclaration();
+  if (job_ && (!rejoin_state_.has_membership() || detached())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
   // The worker asks again at once, since the next message may say that the job is over.
   if (leaving_ != Leaving::kAsked) return;
@@ -320,10 +317,10 @@ void WorkerMember::AddToReport(proto::Report& report) const {
   report.set_barriers_entered(barriers_.reached().count);
   report.set_waits_for_stream(gate_.waits_for_gpu());
   *report.mutable_work() = meter_.work();
-  if (!rounds_) return;
-  report.set_rounds_ended(rounds_->rounds_ended());
-  report.set_calls_in_round(rounds_->CallsInOpenRound());
-  report.set_result_bytes(rounds_->result_bytes());
+  if (!job_) return;
+  report.set_rounds_ended(queue().rounds_ended());
+  report.set_calls_in_round(queue().CallsInOpenRound());
+  report.set_result_bytes(queue().result_bytes());
   job_->policy().Describe(report);
 }
 
@@ -335,12 +332,12 @@ std::optional<net::Closure> WorkerMember::OnTreeOpened(const net::TreePart& part
     return net::Closure::Broken("the plan is an old one, or another job's");
   }
   if (part.rank != rank_ || part.key.root >= trees_.rates().size() ||
-      part.lanes != rounds_->model().lanes()) {
+      part.lanes != queue().model().lanes()) {
     return net::Closure::For(net::ProtocolError("the plan is for another worker"));
   }
   if (trees_.Add(part)) {
     rejoin_state_.set_epoch(part.key.epoch);
-    rounds_->OnNewTrees();
+    queue().OnNewTrees();
     barriers_.OnNewTrees();
   }
   return std::nullopt;
@@ -367,20 +364,6 @@ void WorkerMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& cl
   }
 }
 
-absl::Status WorkerMember::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
-  if (!rounds_ || tree.epoch != trees_.epoch()) return absl::OkStatus();
-  if (frame.header.type != net::FrameType::kResume) return rounds_->OnFrame(tree, std::move(frame));
-  if (barriers_.OnResume(net::BarrierMark::Of(frame.header))) {
-    rounds_->RestartClock();
-    ++barriers_passed_;
-  }
-  return absl::OkStatus();
-}
-
-memory::Payload WorkerMember::PlaceChunk(const net::FrameHeader& header, Direct direct) {
-  return rounds_ ? rounds_->Place(header, direct) : memory::Payload();
-}
-
 absl::Time WorkerMember::Advance(absl::Time now) {
   if (failing()) return absl::InfiniteFuture();
   meter_.SetTimeLost(clock().lost());
@@ -402,21 +385,21 @@ absl::Time WorkerMember::Advance(absl::Time now) {
 }
 
 void WorkerMember::NoteProgress(absl::Time now) {
-  const uint64_t progress = engines().moved_tensor_bytes() + barriers_passed_ +
-                            (rounds_ ? rounds_->rounds_finished() : 0);
+  const uint64_t progress =
+      engines().moved_tensor_bytes() + barriers_.passed() + (job_ ? queue().rounds_finished() : 0);
   if (std::exchange(progress_, progress) != progress) moved_at_ = now;
 }
 
 absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   if (job_) job_->copies().queue()->Advance();
   BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
-  if (!rounds_ || failing()) return gate_wake;
+  if (!job_ || failing()) return gate_wake;
   BANYAN_ASSIGN_OR_RETURN(absl::Time wake, job_->policy().Advance(now));
   BANYAN_RETURN_IF_ERROR(job_->copies().queue()->error());
   AskForSaves();
   if (detachment_) {
     wake = std::min(wake, detachment_->Advance(now));
-    if (detachment_->needs_trees() || rounds_->has_requests()) Reattach();
+    if (detachment_->needs_trees() || queue().has_requests()) Reattach();
   }
   return std::min(gate_wake, wake);
 }
@@ -424,12 +407,12 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
 absl::Time WorkerMember::AnswerHalt(absl::Time now) {
   if (!std::holds_alternative<Halting>(phase_)) return absl::InfiniteFuture();
   const net::Engines::Pause pause(engines());
-  if (rounds_ && !rounds_->gpus_idle()) return now + absl::Milliseconds(1);
+  if (job_ && !queue().gpus_idle()) return now + absl::Milliseconds(1);
   phase_ = Halted();
   proto::ClientMessage message;
   message.mutable_position()->set_epoch(rejoin_state_.epoch());
   message.mutable_position()->set_loaded_in(rejoin_state_.membership().loaded_in());
-  if (rounds_) rounds_->Describe(*message.mutable_position());
+  if (job_) queue().Describe(*message.mutable_position());
   Send(std::move(message));
   return absl::InfiniteFuture();
 }
@@ -437,13 +420,13 @@ absl::Time WorkerMember::AnswerHalt(absl::Time now) {
 // A barrier needs the lead tree alone, on which its end comes ahead of any worker's departure.
 void WorkerMember::AskForTrees() {
   Running* const running = std::get_if<Running>(&phase_);
-  if (!rounds_ || running == nullptr || running->asked_for_trees) return;
+  if (!job_ || running == nullptr || running->asked_for_trees) return;
   const net::TreeKey key{rounds_transfer(), trees_.epoch()};
   const bool deserted =
       job_->policy().in_round() || (running->lead_tree_gone && barriers_.waiting());
-  if (const std::optional<Rank> root = rounds_->lost_root()) {
+  if (const std::optional<Rank> root = queue().lost_root()) {
     ReportBroken(key, absl::StrCat("rank ", *root, " is not there to broadcast"));
-  } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
+  } else if (running->departure && (deserted || queue().has_requests() || !queue().caught_up())) {
     ReportBroken(key, *running->departure, deserted);
   } else {
     return;
@@ -455,8 +438,8 @@ void WorkerMember::AdvanceLeaving() {
   if (leaving_ == Leaving::kNo || has_work() || barriers_.waiting() || !saves_.empty()) return;
   if (std::exchange(leaving_, Leaving::kAsked) != Leaving::kAsked) {
     proto::ClientMessage message;
-    message.mutable_leave()->set_rounds(rounds_ && rounds_->caught_up() ? rounds_->rounds_finished()
-                                                                        : 0);
+    message.mutable_leave()->set_rounds(job_ && queue().caught_up() ? queue().rounds_finished()
+                                                                    : 0);
     Send(std::move(message));
   }
   // The scheduler lets a worker go only when all workers have its last round.

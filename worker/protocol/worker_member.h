@@ -54,7 +54,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   const proto::Membership& membership() const { return rejoin_state_.membership(); }
   bool joined_others() const { return rejoin_state_.membership().has_veterans(); }
   // Both return null before Declare, and after an error.
-  const RoundQueue* rounds() const { return rounds_; }
+  const RoundQueue* rounds() const { return job_ ? &queue() : nullptr; }
   const ConsistencyPolicy* policy() const { return job_ ? &job_->policy() : nullptr; }
   // Returns the number of the caller's next round, if the caller has waited for its last.
   uint64_t next_round() const;
@@ -62,6 +62,8 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   uint64_t job() const { return rejoin_state_.membership().job(); }
 
  private:
+  // The worker must have declared.
+  RoundQueue& queue() const { return job_->rounds(); }
   bool AwaitsOnlyCheckpoint() const {
     return !saves_.empty() && !barriers_.waiting() && !has_work();
   }
@@ -89,13 +91,11 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void OnFinished() override;
   void AddToReport(proto::Report& report) const override;
   // The caller's waits have deadlines of their own.
-  bool has_trees() const override { return true; }
+  bool waits_out_scheduler() const override { return true; }
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
-  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
-  memory::Payload PlaceChunk(const net::FrameHeader& header, Direct direct) override;
 
   std::string Label() const override { return absl::StrCat("worker ", rank_, " on ", node()); }
   net::TransferId rounds_transfer() const {
@@ -104,7 +104,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);
-  void OnStart(const proto::Membership& membership);
+  void OnMembership(const proto::Membership& membership);
   void OnRewind(std::string_view why);
   void OnDetached();
   void Reattach();
@@ -120,11 +120,11 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void AskForTrees();
   void AdvanceLeaving();
   net::Closure Departure() const;
-  // A worker is aside from when it is detached until it has caught up again.
-  bool detached() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
+  // A worker that was detached stays so until it has caught up again.
+  bool detached() const { return job_ && queue().declared() && !queue().caught_up(); }
   // Returns whether any of the caller's calls has yet to complete.
   bool has_work() const {
-    return job_ && (job_->policy().in_round() || rounds_->has_requests() || busy());
+    return job_ && (job_->policy().in_round() || queue().has_requests() || busy());
   }
 
   const Rank rank_;
@@ -139,7 +139,6 @@ class WorkerMember final : public net::Member, private net::TransferClient {
 
   RoundMeter meter_;
   std::unique_ptr<DeclaredJob> job_;
-  RoundQueue* rounds_ = nullptr;  // The pointer leads into `job_`.
   std::unique_ptr<Detachment> detachment_;
   Barriers barriers_;
   // Each request has the rounds that its checkpoint must hold.
@@ -150,7 +149,6 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   Leaving leaving_ = Leaving::kNo;
 
   uint64_t progress_ = 0;
-  uint64_t barriers_passed_ = 0;
   absl::Time moved_at_ = absl::InfinitePast();
   WaitNotices notices_;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "worker/protocol/round_queue.h"
 
 namespace banyan::worker {
 namespace {
@@ -30,14 +31,13 @@ void RoundOutcome::Add(const RoundOutcome& other) {
 WorkerStripes::WorkerStripes(const Setup& setup, net::Engine& engine,
                              const compress::Compression& compression, GpuTensors gpus,
                              const WorkerStripes* sibling)
-    : net::StripeClient(engine),
+    : net::StripeClient(engine, net::Purpose::kRound),
       setup_(setup),
-      engine_(engine),
       codec_(compression, setup.model, engine.encoder(), engine.pool(), std::move(gpus),
              sibling != nullptr ? &sibling->codec_ : nullptr) {}
 
 bool WorkerStripes::IsOwn(const net::TreeKey& tree) const {
-  return setup_.trees.stripes().EngineOf(tree.tree, engine_.all().size()) == engine_.index();
+  return setup_.trees.stripes().EngineOf(tree.tree, engine().all().size()) == engine().index();
 }
 
 RoundChunks& WorkerStripes::RoundAt(uint64_t number) {
@@ -67,7 +67,7 @@ void WorkerStripes::Open(uint64_t number, const model::ChunkSchedule* schedule) 
   lanes_finished_ = 0;
   if (schedule == nullptr) return;
   uint64_t stripes = 0;
-  for (size_t stripe = engine_.index(); stripe < net::kMaxEngines; stripe += engine_.all().size())
+  for (size_t stripe = engine().index(); stripe < net::kMaxEngines; stripe += engine().all().size())
     stripes |= uint64_t{1} << stripe;
   current_->Start(*schedule, setup_.group, stripes, ahead_ != nullptr);
 }
@@ -103,14 +103,18 @@ absl::Status WorkerStripes::OnTreeFrame(const net::TreeKey& tree, net::Frame fra
   if (tree.epoch != setup_.trees.epoch()) return absl::OkStatus();
   if (frame.header.type == net::FrameType::kStart) {
     return setup_.courier.ToHome(
-        engine_, [&home = setup_.home,
-                  start = engine_.LendTo(engine_.all().home(), std::move(frame))]() mutable {
-          return home.OnStart(std::move(start));
+        engine(), [&queue = setup_.queue,
+                   start = engine().LendTo(engine().all().home(), std::move(frame))]() mutable {
+          return queue.OnTerms(std::move(start));
         });
+  }
+  if (frame.header.type == net::FrameType::kData || frame.header.type == net::FrameType::kResume) {
+    return engine().is_home() ? setup_.queue.OnAnswer(frame)
+                              : net::ProtocolError("an answer came in the wrong stripe");
   }
   const bool has_terms =
       stage_ != Stage::kAwaitingTerms && stage_ != Stage::kFinished && ahead_ == nullptr;
-  if (engine_.is_home() || has_terms) return OnResult(std::move(frame));
+  if (engine().is_home() || has_terms) return OnResult(std::move(frame));
   early_.push_back(std::move(frame));
   return absl::OkStatus();
 }
@@ -141,9 +145,9 @@ absl::StatusOr<absl::Time> WorkerStripes::Advance(absl::Time now) {
   BANYAN_RETURN_IF_ERROR(Collect(now));
   if (setup_.trees.complete()) {
     BANYAN_RETURN_IF_ERROR(Upload(now));
-    own_meter_.SetTimeLost(engine_.clock().lost());
+    own_meter_.SetTimeLost(engine().clock().lost());
     own_meter_.Stamp(setup_.model, now);
-    Conclude();
+    EndLanes();
   }
   return StartGpus(now);
 }
@@ -157,7 +161,7 @@ absl::Status WorkerStripes::Collect(absl::Time now) {
   }
   if (!setup_.trees.complete())
     current_->TakeEncoded([](const net::Frame& /*for a repair to send*/) {});
-  return current_->DeliverEarly(engine_.budget());
+  return current_->DeliverEarly(engine().budget());
 }
 
 absl::Status WorkerStripes::Upload(absl::Time now) {
@@ -174,10 +178,10 @@ absl::Status WorkerStripes::Upload(absl::Time now) {
     const net::TreeKey tree = tree_of(frame.header.value);
     meter().OnSent(Measure(frame));
     frame.header.ahead = ahead_ != nullptr ? 1 : 0;
-    engine_.Submit(tree, std::move(frame));
+    engine().Submit(tree, std::move(frame));
   };
   const auto direct = [&](model::ChunkId id, const memory::Payload& memory) {
-    return engine_.SendsDirectly(tree_of(id), memory);
+    return engine().SendsDirectly(tree_of(id), memory);
   };
   BANYAN_ASSIGN_OR_RETURN(
       more_to_upload_,
@@ -186,12 +190,12 @@ absl::Status WorkerStripes::Upload(absl::Time now) {
   return absl::OkStatus();
 }
 
-void WorkerStripes::Conclude() {
+void WorkerStripes::EndLanes() {
   if (stage_ == Stage::kEnding && !current_->has_unsent()) {
     stage_ = Stage::kEnded;
     net::Frame end{{.type = net::FrameType::kEnd, .round = current_->number()},
                    net::IndexSet::Of(setup_.rank),
-                   engine_.pool().Copy(current_->pulls().Encoded())};
+                   engine().pool().Copy(current_->pulls().Encoded())};
     end.header.ahead = ahead_ != nullptr ? 1 : 0;
     const uint32_t lanes = setup_.trees.lanes();
     lanes_open_ = lanes * std::ranges::count_if(setup_.trees.keys(),
@@ -211,11 +215,11 @@ void WorkerStripes::Conclude() {
   current_->NoteListenResults(outcome.listen_results);
   outcome.record = codec_.TakeRecord();
   std::optional<RoundMeter> measured;
-  if (!engine_.is_home()) measured = std::exchange(own_meter_, own_meter_.Blank());
-  setup_.courier.TellHome(engine_,
+  if (!engine().is_home()) measured = std::exchange(own_meter_, own_meter_.Blank());
+  setup_.courier.TellHome(engine(),
                           [this, outcome = std::move(outcome), measured = std::move(measured)] {
                             if (measured) setup_.meter.Add(*measured);
-                            setup_.home.OnEngineFinished(outcome);
+                            setup_.queue.OnEngineFinished(outcome);
                           });
 }
 
@@ -226,7 +230,7 @@ absl::StatusOr<absl::Time> WorkerStripes::StartGpus(absl::Time now) {
 
 void WorkerStripes::SendToAllTrees(const net::Frame& frame) {
   for (const net::TreeKey& tree : setup_.trees.keys()) {
-    if (IsOwn(tree)) engine_.Submit(tree, frame);
+    if (IsOwn(tree)) engine().Submit(tree, frame);
   }
 }
 

@@ -16,6 +16,8 @@
 
 namespace banyan::worker {
 
+class RoundQueue;
+
 // A RoundOutcome says what a round has come to, on one engine or on all.
 struct RoundOutcome {
   absl::Status answered;  // The status is an error where a call got no answer.
@@ -30,16 +32,6 @@ struct RoundOutcome {
 
 class WorkerStripes final : public net::StripeClient {
  public:
-  // Home's methods are called on the home engine's thread.
-  class Home {
-   public:
-    virtual absl::Status OnStart(net::Frame start) = 0;
-    virtual void OnEngineFinished(const RoundOutcome& outcome) = 0;
-
-   protected:
-    ~Home() = default;
-  };
-
   // All that a Setup refers to must outlive the WorkerStripes.
   struct Setup {
     Rank rank;
@@ -48,7 +40,7 @@ class WorkerStripes final : public net::StripeClient {
     const WorkerTrees& trees;
     RoundMeter& meter;  // This meter is the home engine's.
     const net::Courier& courier;
-    Home& home;
+    RoundQueue& queue;  // The queue is called only on the home engine's thread.
   };
 
   // A round's stage says how far it may go on this engine.
@@ -65,7 +57,6 @@ class WorkerStripes final : public net::StripeClient {
   WorkerStripes(const Setup& setup, net::Engine& engine, const compress::Compression& compression,
                 GpuTensors gpus, const WorkerStripes* sibling);
 
-  net::Engine& engine() const { return engine_; }
   WorkerCodec& codec() { return codec_; }
 
   // Rounds have the wire's numbers. A round exists from when it is first named until it is dropped.
@@ -90,7 +81,7 @@ class WorkerStripes final : public net::StripeClient {
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
   absl::Status Collect(absl::Time now);
   absl::Status Upload(absl::Time now);
-  void Conclude();
+  void EndLanes();
   absl::StatusOr<absl::Time> StartGpus(absl::Time now);
 
   // Returns whether a result has come in the round that is in the trees.
@@ -101,13 +92,12 @@ class WorkerStripes final : public net::StripeClient {
  private:
   void Open(uint64_t number, const model::ChunkSchedule* schedule);
   bool IsOwn(const net::TreeKey& tree) const;
-  RoundMeter& meter() { return engine_.is_home() ? setup_.meter : own_meter_; }
+  RoundMeter& meter() { return engine().is_home() ? setup_.meter : own_meter_; }
   RoundMeter::Chunk Measure(const net::Frame& frame) const;
   absl::Status OnResult(net::Frame frame);
   void SendToAllTrees(const net::Frame& frame);
 
   const Setup setup_;
-  net::Engine& engine_;
   WorkerCodec codec_;
   RoundMeter own_meter_ = setup_.meter.Blank();
   std::map<uint64_t, RoundChunks> rounds_;
