@@ -36,8 +36,7 @@ void OfferRelay(Fabric& fabric, const Peer& relay) {
 }
 
 void Suspects::BlameLink(const std::string& a, const std::string& b, absl::Time now) {
-  if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, planning::LinkState::kDrained).ok())
-    return;
+  if (!fabric_.AvoidLink(a, b)) return;
   Suspect& suspect = suspects_[std::minmax(a, b)];
   suspect.aside = true;
   suspect.backoff.Begin(first_term_, now);
@@ -66,23 +65,22 @@ void Suspects::Forget(const std::string& a, const std::string& b) {
   suspects_.erase(std::minmax(a, b));
 }
 
-void Suspects::Restore(const Key& key, Suspect& suspect) {
+bool Suspects::Restore(const Key& key, Suspect& suspect) {
   suspect.aside = false;
   if (key.first.empty()) {
     OfferRelay(fabric_, *relays_.at(key.second));
-    return log_(absl::StrCat("relay ", key.second, " is used again"));
+    log_(absl::StrCat("relay ", key.second, " is used again"));
+    return true;
   }
-  // A new topology may lack the link.
-  fabric_.SetLinkState(key.first, key.second, planning::LinkState::kUp).IgnoreError();
+  if (!fabric_.StopAvoidingLink(key.first, key.second)) return false;
   log_(absl::StrCat("the link between ", key.first, " and ", key.second, " is tried again"));
+  return true;
 }
 
 bool Suspects::ClearLinks() {
   bool any = false;
   for (auto& [key, suspect] : suspects_) {
-    if (key.first.empty() || !suspect.aside) continue;
-    Restore(key, suspect);
-    any = true;
+    if (!key.first.empty() && suspect.aside) any |= Restore(key, suspect);
   }
   return any;
 }

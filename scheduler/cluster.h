@@ -43,7 +43,8 @@ class Suspects {
  private:
   using Key = std::pair<std::string, std::string>;
 
-  void Restore(const Key& key, Suspect& suspect);
+  // Returns false for a link that the file or an operator has set since it was blamed.
+  bool Restore(const Key& key, Suspect& suspect);
 
   Fabric& fabric_;
   const absl::btree_map<std::string, PeerPtr>& relays_;

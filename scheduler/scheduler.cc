@@ -217,7 +217,9 @@ absl::Status Scheduler::SetLink(const proto::SetLink& request) {
   BANYAN_ASSIGN_OR_RETURN(const planning::LinkState state,
                           planning::ParseLinkState(request.state()));
   BANYAN_RETURN_IF_ERROR(cluster_.fabric.SetLinkState(request.a(), request.b(), state));
-  cluster_.suspects.Forget(request.a(), request.b());
+  BANYAN_ASSIGN_OR_RETURN(const std::string a, cluster_.fabric.ResolveRelay(request.a()));
+  BANYAN_ASSIGN_OR_RETURN(const std::string b, cluster_.fabric.ResolveRelay(request.b()));
+  cluster_.suspects.Forget(a, b);
   cluster_.log(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
                             planning::LinkStateName(state)));
   return absl::OkStatus();

@@ -37,6 +37,13 @@ planning::Usage Translate(const planning::Usage& usage, const planning::Network&
   return planning::Merge(std::move(uses));
 }
 
+std::optional<planning::LinkId> FindLink(const planning::Topology& topology,
+                                         const std::pair<std::string, std::string>& ends) {
+  const std::optional<planning::NodeId> a = topology.FindNode(ends.first);
+  const std::optional<planning::NodeId> b = topology.FindNode(ends.second);
+  return a && b ? topology.FindLink(*a, *b) : std::nullopt;
+}
+
 std::set<std::string> HostsOf(const JobShape& shape) {
   std::set<std::string> hosts(shape.shard_nodes.begin(), shape.shard_nodes.end());
   hosts.insert(shape.worker_nodes.begin(), shape.worker_nodes.end());
@@ -116,7 +123,7 @@ absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b,
   if (!has_file_) {
     return absl::FailedPreconditionError("the scheduler knows no links; start it with --topology");
   }
-  planning::Topology topology = network_->topology();
+  const planning::Topology& topology = network_->topology();
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId from, topology.Resolve(a));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId to, topology.Resolve(b));
   const std::optional<planning::LinkId> link = topology.FindLink(from, to);
@@ -128,10 +135,31 @@ absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b,
   } else {
     closed_links_[ends] = state;
   }
-  if (topology.links()[*link].state == state) return absl::OkStatus();
-  topology.SetLinkState(*link, state);
-  Install(std::move(topology));
+  avoided_links_.erase(ends);
+  InstallLinkState(*link, state);
   return absl::OkStatus();
+}
+
+bool Fabric::AvoidLink(const std::string& a, const std::string& b) {
+  const auto link = has_file_ ? FindLink(network_->topology(), {a, b}) : std::nullopt;
+  if (!link || !HasLinkUp(a, b)) return false;
+  avoided_links_.insert(std::minmax(a, b));
+  InstallLinkState(*link, planning::LinkState::kDrained);
+  return true;
+}
+
+bool Fabric::StopAvoidingLink(const std::string& a, const std::string& b) {
+  if (avoided_links_.erase(std::minmax(a, b)) == 0) return false;
+  if (const auto link = FindLink(network_->topology(), {a, b}))
+    InstallLinkState(*link, planning::LinkState::kUp);
+  return true;
+}
+
+void Fabric::InstallLinkState(planning::LinkId link, planning::LinkState state) {
+  if (network_->topology().links()[link].state == state) return;
+  planning::Topology topology = network_->topology();
+  topology.SetLinkState(link, state);
+  Install(std::move(topology));
 }
 
 bool Fabric::HasLinkUp(std::string_view a, std::string_view b) const {
@@ -164,10 +192,13 @@ absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
                     absl::StrCat("job ", Quoted(shape.name), " could not go on")));
   }
   for (const auto& [ends, state] : closed_links_) {
-    const std::optional<planning::NodeId> a = topology.FindNode(ends.first);
-    const std::optional<planning::NodeId> b = topology.FindNode(ends.second);
-    if (!a || !b) continue;
-    if (const auto link = topology.FindLink(*a, *b)) topology.SetLinkState(*link, state);
+    if (const auto link = FindLink(topology, ends)) topology.SetLinkState(*link, state);
+  }
+  for (const auto& ends : std::exchange(avoided_links_, {})) {
+    const std::optional<planning::LinkId> link = FindLink(topology, ends);
+    if (!link || topology.links()[*link].state != planning::LinkState::kUp) continue;
+    topology.SetLinkState(*link, planning::LinkState::kDrained);
+    avoided_links_.insert(ends);
   }
   Install(std::move(topology));
   return absl::OkStatus();

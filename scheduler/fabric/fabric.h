@@ -86,7 +86,14 @@ class Fabric {
   // On an error, such as a host that a job uses being gone, the old topology stays in force.
   absl::Status ReplaceTopology(planning::Topology topology);
 
-  // Learn and Derate also take effect then. Learn is only for a fabric that was given no topology.
+  // Drains a link that is up and seems cut, and returns whether there was one. The avoidance ends
+  // when SetLinkState sets the link, or when a new topology closes or lacks it.
+  bool AvoidLink(const std::string& a, const std::string& b);
+  // Sets the link up if it is still avoided, and returns whether it was.
+  bool StopAvoidingLink(const std::string& a, const std::string& b);
+
+  // Learn and Derate also take effect at the next reservation. Learn is only for a fabric that was
+  // given no topology.
   void Learn(planning::LearnedTopology learned);
   // Lowers what may be booked on one direction of a link. kUnlimited restores the link.
   void Derate(planning::ResourceId link, Rate limit);
@@ -160,6 +167,7 @@ class Fabric {
   Surroundings Around(JobId job, const JobShape& shape) const;
   void Rebook();
   void Install(planning::Topology topology);
+  void InstallLinkState(planning::LinkId link, planning::LinkState state);
   void MarkPlansStale();
   void MarkRatesChanged();
   void Enqueue(JobId id, RoundRequest request, absl::Time now);
@@ -176,6 +184,8 @@ class Fabric {
   std::map<std::string, std::optional<Rate>> relays_;
   // The links that SetLinkState closed are keyed by their ends. They stay closed in a new topology.
   std::map<std::pair<std::string, std::string>, planning::LinkState> closed_links_;
+  // These links are drained for AvoidLink alone, and would otherwise be up.
+  std::set<std::pair<std::string, std::string>> avoided_links_;
   std::map<JobId, Job> jobs_;
   std::set<JobId> held_;
   bool rates_have_changed_ = false;  // Some link has been derated or learned, at any time.
