@@ -108,9 +108,7 @@ absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> OpenPlane(const std::strin
     return Invalid("--forwarding must be user or kernel, not ", Quoted(forwarding));
   if (member.key.tls() != nullptr)
     return Invalid("--forwarding kernel cannot go with TLS, since datagrams are not encrypted");
-  absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> plane = net::LoadKernelPlane();
-  if (!plane.ok()) return WithContext(plane.status(), "--forwarding kernel");
-  return plane;
+  return WithContext(net::LoadKernelPlane(), "--forwarding kernel");
 }
 
 struct Served {
@@ -188,13 +186,10 @@ absl::Status RunRelay(const RelayFlags& flags) {
   BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions member_options,
                           worker::ReadMemberOptions(worker::Settings()));
   relay::RelayOptions options;
-  const absl::StatusOr<uint64_t> memory = ParseSize(flags.memory);
-  if (!memory.ok()) return WithContext(memory.status(), "--memory");
-  options.memory_bytes = *memory;
+  BANYAN_ASSIGN_OR_RETURN(options.memory_bytes, WithContext(ParseSize(flags.memory), "--memory"));
   if (!flags.max_rate.empty()) {
-    const absl::StatusOr<Rate> cap = ParseRate(flags.max_rate);
-    if (!cap.ok()) return WithContext(cap.status(), "--max-rate");
-    options.throughput_cap = *cap;
+    BANYAN_ASSIGN_OR_RETURN(options.throughput_cap,
+                            WithContext(ParseRate(flags.max_rate), "--max-rate"));
   }
   BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
   BANYAN_ASSIGN_OR_RETURN(const auto plane, OpenPlane(flags.forwarding, member_options));

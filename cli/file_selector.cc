@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/json.h"
 #include "base/status.h"
@@ -28,11 +27,12 @@ absl::StatusOr<model::Box> BoxOf(const model::Entry& entry, const Json& ends) {
 absl::Status FileSelector::Ask(model::Manifest manifest) {
   manifest_ = std::move(manifest);
   id_ = absl::StrCat(absl::ToUnixNanos(absl::Now()));
+  // Each tensor is dumped by itself, since a million would take gigabytes as one JSON value.
   std::string tensors;
   for (const model::Entry& entry : manifest_.entries) {
     if (!IsTensor(entry)) continue;
-    absl::StrAppend(&tensors, tensors.empty() ? "[" : ",\n[", Json(entry.name).dump(), ",\"",
-                    entry.dtype, "\",[", absl::StrJoin(entry.shape, ","), "]]");
+    absl::StrAppend(&tensors, tensors.empty() ? "" : ",\n",
+                    Json::array({entry.name, entry.dtype, entry.shape}).dump());
   }
   const std::filesystem::path unfinished = folder_ / "question.part";
   BANYAN_ASSIGN_OR_RETURN(model::File file, model::File::Create(unfinished));

@@ -28,14 +28,8 @@ absl::StatusOr<std::vector<std::string>> ReadHosts(const planning::Topology& top
                                                    std::string_view flag,
                                                    const std::string& hostlist) {
   if (hostlist.empty()) return std::vector<std::string>();
-  absl::StatusOr<std::vector<std::string>> hosts = planning::ExpandHostlist(hostlist);
-  if (!hosts.ok()) return WithContext(hosts.status(), flag);
-  for (std::string& host : *hosts) {
-    const absl::StatusOr<planning::NodeId> node = topology.ResolveHost(host);
-    if (!node.ok()) return WithContext(node.status(), flag);
-    host = topology.name(*node);
-  }
-  return hosts;
+  BANYAN_ASSIGN_OR_RETURN(const auto hosts, WithContext(topology.ResolveHosts(hostlist), flag));
+  return topology.Names(hosts);
 }
 
 absl::StatusOr<LocalJob> PlaceJob(const LabRunFlags& flags, const std::vector<std::string>& command,
@@ -150,28 +144,27 @@ absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
     return Invalid("--delay takes a time with its unit, such as 25ms, from 0 to ",
                    absl::FormatDuration(lab::kMaxLabDelay), ", not ", Quoted(flags.delay));
   }
-  const absl::StatusOr<Rate> rate = flags.rate.empty() ? Rate() : ParseRate(flags.rate);
-  if (!rate.ok()) return WithContext(rate.status(), "--rate");
+  BANYAN_ASSIGN_OR_RETURN(
+      const Rate rate, WithContext(flags.rate.empty() ? Rate() : ParseRate(flags.rate), "--rate"));
   BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId a, opened.topology().Resolve(flags.a));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId b, opened.topology().Resolve(flags.b));
   const std::optional<planning::LinkId> link = opened.topology().FindLink(a, b);
   if (!link) return Invalid("there is no link between ", Quoted(flags.a), " and ", Quoted(flags.b));
-  if (!flags.rate.empty()) BANYAN_RETURN_IF_ERROR(opened.SetRate(*link, *rate));
+  if (!flags.rate.empty()) BANYAN_RETURN_IF_ERROR(opened.SetRate(*link, rate));
   if (!flags.delay.empty()) BANYAN_RETURN_IF_ERROR(opened.SetDelay(*link, delay));
   return flags.up || flags.down ? opened.SetUp(*link, flags.up) : absl::OkStatus();
 }
 
 absl::Status RunLabTraffic(std::optional<pid_t> lab, const LabTrafficFlags& flags) {
-  const absl::StatusOr<Rate> rate = ParseRate(flags.rate);
-  if (!rate.ok()) return WithContext(rate.status(), "--rate");
+  BANYAN_ASSIGN_OR_RETURN(const Rate rate, WithContext(ParseRate(flags.rate), "--rate"));
   if (!(flags.seconds >= 0)) return Invalid("--seconds must be a number, from 0 up");
   BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId from, opened.topology().Resolve(flags.from));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId to, opened.topology().Resolve(flags.to));
   if (from == to) return Invalid("give two different nodes");
   return lab::SendTraffic(
-      from, to, *rate, flags.seconds > 0 ? absl::Seconds(flags.seconds) : absl::InfiniteDuration());
+      from, to, rate, flags.seconds > 0 ? absl::Seconds(flags.seconds) : absl::InfiniteDuration());
 }
 
 absl::Status RunLabCounters(std::optional<pid_t> lab, bool json) {

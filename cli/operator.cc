@@ -24,14 +24,17 @@ absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
     return Invalid("--timeout must lie between 0 and 86400 seconds");
   }
   BANYAN_ASSIGN_OR_RETURN(const net::ClusterKey key, worker::ReadClusterKey(worker::Settings()));
-  return net::AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
-                           std::move(request), time_to_act);
+  BANYAN_ASSIGN_OR_RETURN(
+      proto::SchedulerMessage answer,
+      net::AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
+                        std::move(request), time_to_act));
+  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
+  return answer;
 }
 
 absl::Status Order(const OperatorFlags& flags, proto::ClientMessage request,
                    const std::string& done) {
-  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer, Ask(flags, std::move(request)));
-  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
+  BANYAN_RETURN_IF_ERROR(Ask(flags, std::move(request)).status());
   PrintLine(done + "; running jobs follow from their next round.");
   return absl::OkStatus();
 }
@@ -63,9 +66,7 @@ absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
   request.mutable_reshard()->set_job(wish.job);
   request.mutable_reshard()->set_shards(wish.shards);
   request.mutable_reshard()->set_drain(wish.drain);
-  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
-                          Ask(flags, std::move(request), kTimeToMove));
-  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
+  BANYAN_RETURN_IF_ERROR(Ask(flags, std::move(request), kTimeToMove).status());
   PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on",
                          wish.shards > 0 ? " with " + Counted(wish.shards, "shard") : "",
                          wish.drain.empty() ? "" : ", off " + Quoted(wish.drain), "."));
@@ -77,7 +78,6 @@ absl::Status RunDiscover(const OperatorFlags& flags) {
   request.mutable_discover();
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
                           Ask(flags, std::move(request), kTimeToProbe));
-  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
   PrintLine(std::string(absl::StripSuffix(answer.topology(), "\n")));
   return absl::OkStatus();
 }

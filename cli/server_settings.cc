@@ -44,10 +44,8 @@ absl::Status ReadCheckpointSettings(const worker::Settings& settings,
 }  // namespace
 
 absl::Status ReadServerSettings(const worker::Settings& settings, server::ServerOptions& options) {
-  const absl::StatusOr<uint64_t> memory =
-      ParseSize(settings.Text("shard-memory", absl::StrCat(MemoryLimitBytes())));
-  if (!memory.ok()) return WithContext(memory.status(), "--shard-memory");
-  options.memory_bytes = *memory;
+  const std::string memory = settings.Text("shard-memory", absl::StrCat(MemoryLimitBytes()));
+  BANYAN_ASSIGN_OR_RETURN(options.memory_bytes, WithContext(ParseSize(memory), "--shard-memory"));
   return ReadCheckpointSettings(settings, options.checkpoints);
 }
 

@@ -203,9 +203,7 @@ absl::StatusOr<Device*> OpenNamedDevice(std::string_view name, uint32_t turn) {
   }
   const absl::StatusOr<int> count = Device::Count();
   if (name == "cuda" && count.value_or(0) > 0) ordinal = static_cast<int>(turn % *count);
-  absl::StatusOr<Device*> device = Device::Open(ordinal);
-  if (!device.ok()) return WithContext(device.status(), absl::StrCat("--device ", name));
-  return device;
+  return WithContext(Device::Open(ordinal), absl::StrCat("--device ", name));
 }
 
 }  // namespace banyan::gpu

@@ -29,14 +29,11 @@ HWY_INLINE void SumThen(ElementType type, std::span<const Term> terms, void* out
   });
 }
 
-void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
-  SumThen(type, terms, out, count, [](Floats sum) HWY_ATTR { return sum; });
-}
-
 void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,
           uint32_t divisor) {
   if (folding == Folding::kSum) {
-    if (divisor == 1) return HWY_NAMESPACE::WeightedSum(type, terms, out, count);
+    if (divisor == 1)
+      return SumThen(type, terms, out, count, [](Floats sum) HWY_ATTR { return sum; });
     return SumThen(type, terms, out, count,
                    [divisor](Floats sum) HWY_ATTR { return hn::Div(sum, Splat(divisor)); });
   }
@@ -86,14 +83,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace banyan::kernels {
 
-HWY_EXPORT(WeightedSum);
 HWY_EXPORT(Fold);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(Widen);
 HWY_EXPORT(Narrow);
 
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
-  HWY_DYNAMIC_DISPATCH(WeightedSum)(type, terms, out, count);
+  Fold(Folding::kSum, type, terms, out, count);
 }
 
 void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,

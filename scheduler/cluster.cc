@@ -19,7 +19,7 @@ void Cluster::StopDatagrams(Peer& peer, const std::string& job, std::string_view
   Suspect& fault = peer.datagram_faults[job];
   if (std::exchange(fault.aside, true)) return;
   fault.backoff.Begin(first_term(), now);
-  log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job),
+  Log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job),
                    " move to streams for at least ", absl::FormatDuration(fault.backoff.term())));
 }
 

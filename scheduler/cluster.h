@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -15,6 +16,26 @@
 #include "scheduler/refusals.h"
 
 namespace banyan::scheduler {
+
+struct SchedulerOptions {
+  std::optional<planning::Topology> topology;
+  // `reload` reads the topology file again, and is null where there is no file.
+  std::function<absl::StatusOr<planning::Topology>()> reload;
+  bool pacing = true;
+  bool discovery = true;
+  bool steering = true;
+  bool loopback_only = true;
+  absl::Duration peer_timeout = absl::Seconds(10);
+  uint64_t seed = 0;
+  uint64_t window_bytes = 0;  // With 0, a window is chosen for each plan.
+  // A job has at most one stripe for this much of its model. Less takes an engine no longer than
+  // waking it does.
+  uint64_t stripe_bytes = kMiB;
+  // One grant may serve all the rounds that start within this time. Other jobs, checkpoints and new
+  // workers wait that much longer.
+  absl::Duration longest_stand = absl::Milliseconds(20);
+  std::function<void(std::string_view)> log = [](std::string_view) {};
+};
 
 // Keeps plans off the links and relays that seem to have failed, each until its backoff expires.
 class Suspects {
@@ -57,27 +78,22 @@ struct Cluster {
   SchedulerOutlet& outlet;
   Fabric fabric;
   net::ClusterKey key;
-  bool pacing = false;
-  bool discovers = false;
-  bool steers = false;
-  absl::Duration peer_timeout;
-  uint64_t window_bytes = 0;
-  uint64_t stripe_bytes = 0;
-  absl::Duration longest_stand;
-  std::function<void(std::string_view)> log;
-  uint64_t tickets = 0;                          // The last checkpoint or fetch got this ticket.
+  const SchedulerOptions options;                // The fabric has taken the topology out of these.
+  uint64_t tickets = options.seed << 32;         // The last checkpoint or fetch got this ticket.
   uint64_t far_hops = 0;                         // Members have reported so many long round trips.
   absl::btree_map<std::string, PeerPtr> relays;  // The relays are keyed by node.
   MembersByNode members;
   Refusals refusals;
-  Suspects suspects{fabric, relays, first_term(), log};
+  Suspects suspects{fabric, relays, first_term(), options.log};
   Probers probers{outlet, fabric, members};
-  Explorer explorer{{fabric, probers, members, discovers, tickets, log}};
-  Steering steering{{fabric, probers, members, steers && pacing, log}};
+  Explorer explorer{{fabric, probers, members, options.discovery, tickets, options.log}};
+  Steering steering{{fabric, probers, members, options.steering && options.pacing, options.log}};
 
-  bool Paces(const JobPlan& plan) const { return pacing && plan.booked; }
-  absl::Duration first_term() const { return 3 * peer_timeout; }
-  absl::Duration lease() const { return peer_timeout / 2; }
+  bool Paces(const JobPlan& plan) const { return options.pacing && plan.booked; }
+  absl::Duration peer_timeout() const { return options.peer_timeout; }
+  absl::Duration first_term() const { return 3 * peer_timeout(); }
+  absl::Duration lease() const { return peer_timeout() / 2; }
+  void Log(std::string_view text) const { options.log(text); }
   void Ping(Peer& peer) const;
   // For a while, the plans of this job or feed give the peer no part in a multicast.
   void StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,

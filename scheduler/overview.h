@@ -28,4 +28,13 @@ struct Overview {
   std::map<std::string, Job> jobs;  // The jobs that have not ended are keyed by name.
 };
 
+// Returns null where the job names no slowest worker.
+inline const proto::Status::Member* SlowestWorker(const proto::Status::Job& job) {
+  if (!job.has_slowest_rank()) return nullptr;
+  for (const proto::Status::Member& member : job.members()) {
+    if (member.role() == proto::ROLE_WORKER && member.index() == job.slowest_rank()) return &member;
+  }
+  return nullptr;
+}
+
 }  // namespace banyan::scheduler

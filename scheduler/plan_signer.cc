@@ -72,7 +72,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
                                                     kMemberBytes / (max_streams[1] * copies));
   const uint64_t chosen = std::clamp(affordable, 64 * kKiB, wanted);
   return std::max<uint64_t>(
-      cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
+      cluster.options.window_bytes != 0 ? cluster.options.window_bytes : std::bit_floor(chosen),
       net::kChunksPerWindow * memory::BufferPool::Footprint(
                                   std::max(settings.options.chunk_size(), settings.chunk_bytes)));
 }

@@ -8,10 +8,17 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "proto/control.pb.h"
 
 namespace banyan::scheduler {
+
+// Returns the error for one more of something than the scheduler takes. `things` is a plural.
+inline absl::Status LimitReached(size_t limit, std::string_view things) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the limit of ", limit, " ", things, " is reached"));
+}
 
 class Refusals {
  public:

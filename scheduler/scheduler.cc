@@ -17,23 +17,17 @@ constexpr int kPingsPerTimeout = 10;
 }  // namespace
 
 Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOutlet& outlet)
-    : reload_(std::move(options.reload)),
-      loopback_only_(options.loopback_only),
-      expected_relays_(options.topology ? options.topology->RelayNames()
-                                        : std::vector<std::string>()),
-      cluster_{.outlet = outlet,
-               .fabric = Fabric(options.topology, options.peer_timeout / 2, options.seed),
+    : cluster_{.outlet = outlet,
+               .fabric = Fabric(std::exchange(options.topology, std::nullopt),
+                                options.peer_timeout / 2, options.seed),
                .key = std::move(key),
-               .pacing = options.pacing,
-               .discovers = options.discovery,
-               .steers = options.steering,
-               .peer_timeout = options.peer_timeout,
-               .window_bytes = options.window_bytes,
-               .stripe_bytes = options.stripe_bytes,
-               .longest_stand = options.longest_stand,
-               .log = std::move(options.log),
-               .tickets = options.seed << 32} {
-  if (options.topology) wiring_.SetFile(*options.topology);
+               .options = std::move(options)} {
+  if (cluster_.fabric.has_file()) AdoptFile();
+}
+
+void Scheduler::AdoptFile() {
+  wiring_.SetFile(*cluster_.fabric.topology());
+  expected_relays_ = cluster_.fabric.topology()->RelayNames();
 }
 
 void Scheduler::OnOpened(MemberId id, absl::Time real) {
@@ -51,7 +45,7 @@ void Scheduler::OnOpened(MemberId id, absl::Time real) {
 bool Scheduler::OnHello(const proto::Hello& hello, absl::Time real) {
   const MemberId id{hello.challenge().session()};
   if (!strangers_.contains(id) || peers_.at(id)->nonce != hello.challenge().nonce()) {
-    cluster_.log("refused a client: its proof answers no open challenge");
+    cluster_.Log("refused a client: its proof answers no open challenge");
     return false;
   }
   const PeerPtr peer = peers_.at(id);
@@ -64,7 +58,7 @@ bool Scheduler::OnHello(const proto::Hello& hello, absl::Time real) {
 void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time real) {
   const absl::Time now = clock_.Read(real);
   const auto found = peers_.find(id);
-  if (found == peers_.end() || !found->second->authenticated) return;
+  if (found == peers_.end() || strangers_.contains(id)) return;
   const PeerPtr peer = found->second;
   peer->heard_at = now;
 
@@ -137,7 +131,7 @@ void Scheduler::OnClosed(MemberId id) { Drop(id, "died, or lost its connection t
 // A peer is quiet once it has missed two pings.
 bool Scheduler::IsQuiet(const Peer& peer, absl::Time now) const {
   return peer.owes_report() &&
-         now - peer.heard_at > cluster_.peer_timeout * 5 / (2 * kPingsPerTimeout);
+         now - peer.heard_at > cluster_.peer_timeout() * 5 / (2 * kPingsPerTimeout);
 }
 
 absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
@@ -158,14 +152,13 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
     return absl::ResourceExhaustedError(
         absl::StrCat("its limit of ", kMaxSessions, " connections is reached"));
   }
-  peer.authenticated = true;
   strangers_.erase(peer.id);
   proto::SchedulerMessage message;
   proto::Welcome& welcome = *message.mutable_welcome();
   welcome.set_proof(cluster_.key.Sign(net::ClusterKey::Use::kControlScheduler, nonces));
   welcome.set_member(static_cast<uint64_t>(peer.id));
-  welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout));
-  welcome.set_loopback_only(loopback_only_);
+  welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout()));
+  welcome.set_loopback_only(cluster_.options.loopback_only);
   welcome.set_has_rails(wiring_.has_rails());
   cluster_.outlet.Send(peer.id, std::move(message));
   return absl::OkStatus();
@@ -182,12 +175,10 @@ void Scheduler::OnOperatorMessage(Peer& peer, const proto::ClientMessage& messag
   if (message.has_checkup()) return OnCheckup(peer, message.checkup());
   if (message.has_discover()) {
     const auto answer = [this, id = peer.id] {
+      absl::StatusOr<std::string> text = DescribeNetwork();
+      if (!text.ok()) return cluster_.outlet.SendOutcome(id, text.status());
       proto::SchedulerMessage reply;
-      if (absl::StatusOr<std::string> text = DescribeNetwork(); text.ok()) {
-        reply.set_topology(*std::move(text));
-      } else {
-        net::ToProto(text.status(), *reply.mutable_outcome());
-      }
+      reply.set_topology(*std::move(text));
       cluster_.outlet.Send(id, std::move(reply));
     };
     return cluster_.explorer.ExploreAll(answer, now);
@@ -197,10 +188,7 @@ void Scheduler::OnOperatorMessage(Peer& peer, const proto::ClientMessage& messag
       : message.has_set_link() ? SetLink(message.set_link())
       : message.has_reshard()  ? Reshard(peer, message.reshard())
                                : net::ProtocolError("a client that has not registered sent this");
-  if (message.has_reshard() && outcome.ok()) return;
-  proto::SchedulerMessage answer;
-  net::ToProto(outcome, *answer.mutable_outcome());
-  cluster_.outlet.Send(peer.id, std::move(answer));
+  if (!message.has_reshard() || !outcome.ok()) cluster_.outlet.SendOutcome(peer.id, outcome);
 }
 
 absl::Status Scheduler::Reshard(const Peer& asker, proto::Reshard wish) {
@@ -220,22 +208,21 @@ absl::Status Scheduler::SetLink(const proto::SetLink& request) {
   BANYAN_ASSIGN_OR_RETURN(const std::string a, cluster_.fabric.ResolveRelay(request.a()));
   BANYAN_ASSIGN_OR_RETURN(const std::string b, cluster_.fabric.ResolveRelay(request.b()));
   cluster_.suspects.Forget(a, b);
-  cluster_.log(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
+  cluster_.Log(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
                             planning::LinkStateName(state)));
   return absl::OkStatus();
 }
 
 absl::Status Scheduler::Reload() {
   const absl::Status status = [&]() -> absl::Status {
-    if (!reload_) return absl::FailedPreconditionError("the scheduler has no --topology");
-    BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, reload_());
-    std::vector<std::string> relays = topology.RelayNames();
+    if (!cluster_.options.reload)
+      return absl::FailedPreconditionError("the scheduler has no --topology");
+    BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, cluster_.options.reload());
     BANYAN_RETURN_IF_ERROR(cluster_.fabric.ReplaceTopology(std::move(topology)));
-    wiring_.SetFile(*cluster_.fabric.topology());
-    expected_relays_ = std::move(relays);
+    AdoptFile();
     return absl::OkStatus();
   }();
-  cluster_.log(status.ok() ? "reloaded the topology"
+  cluster_.Log(status.ok() ? "reloaded the topology"
                            : absl::StrCat("kept the old topology: ", status.message()));
   return status;
 }
@@ -243,18 +230,18 @@ absl::Status Scheduler::Reload() {
 void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause,
                        const proto::Registration& who) {
   cluster_.refusals.Add(who, cause, peer->heard_at);
-  cluster_.log(absl::StrCat("refused a client: ", cause.message()));
+  cluster_.Log(absl::StrCat("refused a client: ", cause.message()));
   proto::SchedulerMessage message;
   net::ToProto(cause, *message.mutable_refusal());
   cluster_.outlet.Send(peer->id, std::move(message));
   Drop(peer->id, absl::StrCat("was refused: ", cause.message()));
 }
 
-void Scheduler::Drop(MemberId id, std::string_view how) {
+void Scheduler::Drop(MemberId id, std::string_view how, Peer::Session end) {
   const auto entry = peers_.extract(id);
   if (!entry) return;
   Peer& peer = *entry.mapped();
-  peer.connected = false;
+  peer.session = end;
   cluster_.outlet.Close(id);
 
   strangers_.erase(id);
@@ -268,7 +255,7 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   std::vector<std::shared_ptr<Job>> affected;
   if (const auto relay = cluster_.relays.find(peer.node());
       relay != cluster_.relays.end() && relay->second->id == id) {
-    cluster_.log(absl::StrCat("relay ", peer.node(), " ", how));
+    cluster_.Log(absl::StrCat("relay ", peer.node(), " ", how));
     cluster_.suspects.Forget(peer.node());
     cluster_.relays.erase(relay);
     cluster_.fabric.RemoveRelay(peer.node());
@@ -359,17 +346,18 @@ std::vector<PeerPtr> Scheduler::PingMembers() {
 }
 
 void Scheduler::CheckPeers(absl::Time now) {
-  check_at_ = now + cluster_.peer_timeout / kPingsPerTimeout;
+  check_at_ = now + cluster_.peer_timeout() / kPingsPerTimeout;
   cluster_.refusals.ForgetOld(now);
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
     cluster_.RestoreDatagrams(*peer, now);
-    peer->fell_silent = now - peer->heard_at >= cluster_.peer_timeout;
-    if (peer->fell_silent) silent.push_back(id);
+    if (now - peer->heard_at >= cluster_.peer_timeout()) silent.push_back(id);
   }
   for (const MemberId id : silent) {
-    Drop(id, "froze or was cut off: it has been silent for " +
-                 absl::FormatDuration(cluster_.peer_timeout));
+    Drop(id,
+         "froze or was cut off: it has been silent for " +
+             absl::FormatDuration(cluster_.peer_timeout()),
+         Peer::Session::kSilent);
   }
   for (const auto& [node, relay] : cluster_.relays) {
     if (IsQuiet(*relay, now)) cluster_.suspects.SetAsideRelay(node);
@@ -380,7 +368,7 @@ void Scheduler::CheckPeers(absl::Time now) {
 
 void Scheduler::WithFreshReports(absl::Time now, std::function<void()> then) {
   if (!survey_.under_way()) {
-    survey_.Start(PingMembers(), now, std::min(cluster_.peer_timeout / 4, absl::Seconds(1)));
+    survey_.Start(PingMembers(), now, std::min(cluster_.peer_timeout() / 4, absl::Seconds(1)));
   }
   survey_.Then(std::move(then));
 }
@@ -408,7 +396,7 @@ void Scheduler::Retire(const std::shared_ptr<Job>& job) {
     job->Forget();
   }
   if (!outcome) return;
-  cluster_.log(outcome->ok() ? absl::StrCat("job ", Quoted(job->name()), " finished")
+  cluster_.Log(outcome->ok() ? absl::StrCat("job ", Quoted(job->name()), " finished")
                              : outcome->message());
   ended_jobs_.push_back(job);
   if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();

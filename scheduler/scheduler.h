@@ -37,26 +37,6 @@ inline constexpr size_t kMaxSessions = 262'144;
 // So many sessions may have yet to prove the token. Past this, the oldest is dropped.
 inline constexpr size_t kMaxStrangers = 4096;
 
-struct SchedulerOptions {
-  std::optional<planning::Topology> topology;
-  // `reload` reads the topology file again, and is null where there is no file.
-  std::function<absl::StatusOr<planning::Topology>()> reload;
-  bool pacing = true;
-  bool discovery = true;
-  bool steering = true;
-  bool loopback_only = true;
-  absl::Duration peer_timeout = absl::Seconds(10);
-  uint64_t seed = 0;
-  uint64_t window_bytes = 0;  // With 0, a window is chosen for each plan.
-  // A job has at most one stripe for this much of its model. Less takes an engine no longer than
-  // waking it does.
-  uint64_t stripe_bytes = kMiB;
-  // One grant may serve all the rounds that start within this time. Other jobs, checkpoints and new
-  // workers wait that much longer.
-  absl::Duration longest_stand = absl::Milliseconds(20);
-  std::function<void(std::string_view)> log = [](std::string_view) {};
-};
-
 class Scheduler {
  public:
   Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOutlet& outlet);
@@ -89,6 +69,8 @@ class Scheduler {
     uint64_t holders_pings = 0;
   };
 
+  // Takes the cards and the relays to expect from the topology that the fabric has been given.
+  void AdoptFile();
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
   absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
   // Admits the member, or leaves it in `lobby_` until its place is free.
@@ -108,7 +90,7 @@ class Scheduler {
   absl::Status SetLink(const proto::SetLink& request);
   absl::Status Reshard(const Peer& asker, proto::Reshard wish);
   void Refuse(const PeerPtr& peer, const absl::Status& cause, const proto::Registration& who);
-  void Drop(MemberId id, std::string_view how);
+  void Drop(MemberId id, std::string_view how, Peer::Session end = Peer::Session::kClosed);
 
   // Returns what the scheduler has seen elsewhere that may explain why the job lacks members.
   std::vector<std::string> CluesFor(const Job& job) const;
@@ -143,10 +125,6 @@ class Scheduler {
   // Has the next Poll advance the group.
   Group* TouchGroup(JobId id);
   absl::Time AdvanceWorlds(absl::Time now);
-
-  const std::function<absl::StatusOr<planning::Topology>()> reload_;
-
-  const bool loopback_only_;
 
   std::vector<std::string> expected_relays_;
   AwakeClock clock_;

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/registration.h"
+#include "net/wire/frame.h"
 #include "scheduler/scheduler.h"
 
 namespace banyan::scheduler {
@@ -23,10 +24,9 @@ absl::Status CheckName(std::string_view flag, std::string_view name) {
 absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration registration,
                                  absl::Time now) {
   const bool relay = registration.role() == proto::ROLE_RELAY;
+  if (registration.role() == proto::ROLE_UNSPECIFIED || !proto::Role_IsValid(registration.role()))
+    return net::ProtocolError("a member has registered with no known role");
   if (!relay && registration.role() != proto::ROLE_SHARD) {
-    if (registration.role() != proto::ROLE_PUBLISHER &&
-        registration.role() != proto::ROLE_SUBSCRIBER && registration.role() != proto::ROLE_RANK)
-      registration.set_role(proto::ROLE_WORKER);
     BANYAN_ASSIGN_OR_RETURN(peer->options, net::ValidateWorker(registration));
   }
   BANYAN_RETURN_IF_ERROR(CheckName("--node", registration.node()));
@@ -66,7 +66,7 @@ absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
 
 void Scheduler::AdmitWaiting(absl::Time now) {
   for (const Arrival& arrival : std::exchange(lobby_, {})) {
-    if (!arrival.peer->connected) continue;
+    if (!arrival.peer->connected()) continue;
     if (const absl::Status status = Admit(arrival, now); !status.ok())
       Refuse(arrival.peer, status, arrival.peer->registration);
   }
@@ -116,7 +116,7 @@ absl::Status Scheduler::RegisterRelay(const PeerPtr& relay) {
   }
   OfferRelay(cluster_.fabric, *relay);
   const int ports = relay->registration.forwarding().ports_size() - 1;
-  cluster_.log(
+  cluster_.Log(
       absl::StrCat("relay ", relay->node(), " registered",
                    ports < 0 ? "" : ", and its kernel forwards on " + Counted(ports, "port")));
   return absl::OkStatus();
@@ -145,7 +145,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     absl::Status why = absl::AbortedError(
         absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
     if (peer->role() != proto::ROLE_SHARD) return why;
-    cluster_.log(absl::StrCat("dismissed the server on ", peer->node(), ": ", why.message()));
+    cluster_.Log(absl::StrCat("dismissed the server on ", peer->node(), ": ", why.message()));
     proto::SchedulerMessage message;
     message.mutable_ended()->set_displaced(true);
     net::ToProto(why, *message.mutable_ended()->mutable_error());
@@ -157,9 +157,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     Retire(std::exchange(job, nullptr));
   }
   if (!job) {
-    if (jobs_.size() >= kMaxJobs)
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the limit of ", kMaxJobs, " jobs is reached"));
+    if (jobs_.size() >= kMaxJobs) return LimitReached(kMaxJobs, "jobs");
     job = jobs_[name] = jobs_by_id_[id] = std::make_shared<Job>(cluster_, id, name, peer->id);
   }
   Touch(*job);
@@ -172,7 +170,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
                             : absl::OkStatus();
   if (status.ok()) status = add(peer);
   for (const PeerPtr& member : idle) {
-    const bool declared = member->declared;
+    const bool declared = member->declared();
     if (const absl::Status refusal = add(member); !refusal.ok()) {
       Refuse(member, refusal, member->registration);
     } else if (declared) {

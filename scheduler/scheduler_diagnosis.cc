@@ -48,10 +48,7 @@ void Scheduler::OnCheckup(Peer& doctor, const proto::Checkup& checkup) {
   const PeerPtr from = cluster_.probers.At(checkup.trace_from());
   const absl::StatusOr<std::string> host = from ? HopHost(from->registration, checkup.as_member())
                                                 : absl::NotFoundError("its member has gone");
-  if (!host.ok()) {
-    net::ToProto(host.status(), *message.mutable_outcome());
-    return cluster_.outlet.Send(doctor.id, std::move(message));
-  }
+  if (!host.ok()) return cluster_.outlet.SendOutcome(doctor.id, host.status());
   doctor.awaits_trace = true;
   message.mutable_probe()->set_ticket(static_cast<uint64_t>(doctor.id));
   message.mutable_probe()->add_traces(

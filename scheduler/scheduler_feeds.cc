@@ -8,17 +8,12 @@ namespace banyan::scheduler {
 
 absl::Status Scheduler::JoinFeed(const PeerPtr& peer) {
   const std::string& name = peer->registration.job();
-  if (!feeds_.contains(name) && feeds_.size() >= kMaxJobs) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMaxJobs, " feeds is reached"));
-  }
+  if (!feeds_.contains(name) && feeds_.size() >= kMaxJobs) return LimitReached(kMaxJobs, "feeds");
   FeedEntry& entry = feeds_[name];
   if (!entry.feed) entry.feed = std::make_unique<Feed>(cluster_, name);
   entry.due = absl::InfinitePast();
   BANYAN_RETURN_IF_ERROR(entry.feed->Add(peer));
-  proto::SchedulerMessage message;
-  message.mutable_assembled();
-  cluster_.outlet.Send(peer->id, std::move(message));
+  cluster_.outlet.SendAssembled(peer->id);
   return absl::OkStatus();
 }
 

@@ -96,7 +96,7 @@ absl::StatusOr<std::string> Scheduler::DescribeNetwork() const {
   const std::vector<std::string> notes = NetworkNotes();
   if (topology == nullptr || topology->nodes().empty()) {
     return absl::FailedPreconditionError(
-        !cluster_.discovers ? "the scheduler was started with --no-discovery"
+        !cluster_.options.discovery ? "the scheduler was started with --no-discovery"
         : !notes.empty() ? Printable(notes.back())
                          : "the scheduler has learned nothing. It needs members on two machines or "
                            "more that use TCP: start a job, or `banyan relay` on each host");

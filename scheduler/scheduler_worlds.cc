@@ -13,15 +13,11 @@ absl::Status Scheduler::JoinWorld(const PeerPtr& peer) {
       MemberId{peer->identity()} == peer->id) {
     worlds_.erase(name);
   }
-  if (!worlds_.contains(name) && worlds_.size() >= kMaxJobs) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMaxJobs, " worlds is reached"));
-  }
+  if (!worlds_.contains(name) && worlds_.size() >= kMaxJobs)
+    return LimitReached(kMaxJobs, "worlds");
   World& world = worlds_.try_emplace(name, cluster_, peer->registration).first->second;
   BANYAN_RETURN_IF_ERROR(world.Add(peer));
-  proto::SchedulerMessage message;
-  message.mutable_assembled();
-  cluster_.outlet.Send(peer->id, std::move(message));
+  cluster_.outlet.SendAssembled(peer->id);
   return absl::OkStatus();
 }
 

@@ -62,6 +62,13 @@ std::optional<TransferPlan::Hop> TransferPlan::FindHop(const proto::Broken& repo
   return Hop{*parent, *child};
 }
 
+absl::Duration TransferPlan::LongestRoundTrip(const std::vector<PeerPtr>& members) const {
+  absl::Duration longest;
+  for (const PeerPtr& member : members) longest = std::max(longest, member->round_trip);
+  for (const auto& [node, relay] : relays_) longest = std::max(longest, relay->round_trip);
+  return longest;
+}
+
 void TransferPlan::PingRelays(absl::Time now) {
   if (probed_at_) return;
   probed_at_ = now;
@@ -69,7 +76,7 @@ void TransferPlan::PingRelays(absl::Time now) {
 }
 
 std::optional<absl::Time> TransferPlan::AwaitRelays(absl::Time now) {
-  const absl::Duration patience = net::HopTimeout(cluster_.peer_timeout) / 4;
+  const absl::Duration patience = net::HopTimeout(cluster_.peer_timeout()) / 4;
   for (const auto& [node, relay] : relays_) {
     if (!probed_at_ || !relay->owes_report()) continue;
     if (now < *probed_at_ + patience)
@@ -112,7 +119,8 @@ std::optional<absl::Time> TransferPlan::JudgeDeadHops(const MemberAt& member_at,
   const auto is_silent = [&](const TreeVertex& vertex) {
     const bool relay = vertex.role == TreeVertex::Role::kRelay;
     const Peer& peer = relay ? *relays_.at(vertex.node) : member_at(vertex);
-    return !peer.connected || (relay ? cluster_.suspects.IsAside(vertex.node) : peer.owes_report());
+    return !peer.connected() ||
+           (relay ? cluster_.suspects.IsAside(vertex.node) : peer.owes_report());
   };
   for (const Hop& hop : std::exchange(dead_hops_, {})) {
     if (is_silent(hop.parent) || is_silent(hop.child)) continue;

@@ -40,11 +40,13 @@ class TransferPlan {
   absl::StatusOr<std::vector<proto::Plan>> Sign(const PlanSettings& settings,
                                                 const MemberAt& member_at);
 
-  // The next three methods describe the plan that was last signed. Its relays are keyed by node.
+  // The next four methods describe the plan that was last signed. Its relays are keyed by node.
   const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }
   // Returns null where the plan has no process of that label.
   const TreeVertex* Find(const std::string& label) const;
   std::optional<Hop> FindHop(const proto::Broken& report) const;
+  // Returns the longest round trip that the relays or these members have measured.
+  absl::Duration LongestRoundTrip(const std::vector<PeerPtr>& members) const;
 
   // Asks the relays whether they live, after a fault.
   void PingRelays(absl::Time now);

@@ -72,8 +72,9 @@ void WriteJson(const PlanReport& report, std::ostream& out) {
   Json loads = Json::array();
   for (planning::ResourceId link = 0; network.IsLink(link); ++link) {
     if (report.booked[link] <= Rate()) continue;
-    loads.push_back({{"from", Printable(network.topology().name(network.From(link)))},
-                     {"to", Printable(network.topology().name(network.To(link)))},
+    const auto [from, to] = network.Ends(link);
+    loads.push_back({{"from", Printable(from)},
+                     {"to", Printable(to)},
                      {"booked_bps", Bps(report.booked[link])},
                      {"capacity_bps", Bps(network.capacities()[link])}});
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/collect.h"
 #include "planning/planner/cut_bound.h"
 #include "planning/planner/routes.h"
 #include "planning/topology/hostlist.h"
@@ -82,13 +83,9 @@ PlanReport MakeReport(const planning::Network& network, std::vector<planning::De
 }
 
 std::string Title(const planning::Topology& topology, const planning::Demand& demand) {
-  std::vector<std::string> sources;
-  std::vector<std::string> receivers;
-  sources.reserve(demand.sources.size());
-  receivers.reserve(demand.receivers.size());
-  for (const planning::NodeId node : demand.sources) sources.push_back(topology.name(node));
-  for (const planning::Receiver& receiver : demand.receivers)
-    receivers.push_back(topology.name(receiver.node));
+  const std::vector<std::string> sources = topology.Names(demand.sources);
+  const std::vector<std::string> receivers =
+      topology.Names(Collect(demand.receivers, &planning::Receiver::node));
   return absl::StrCat(planning::CompressHostlist(sources), demand.upward ? " to and from " : " to ",
                       planning::CompressHostlist(receivers));
 }

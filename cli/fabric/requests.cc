@@ -15,7 +15,6 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "planning/topology/hostlist.h"
 #include "planning/topology/input_file.h"
 
 namespace banyan::cli {
@@ -29,10 +28,8 @@ absl::StatusOr<std::vector<planning::NodeId>> Hosts(const planning::Topology& to
   std::vector<planning::NodeId> hosts;
   std::set<planning::NodeId> seen;
   for (const std::string& hostlist : hostlists) {
-    BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                            planning::ExpandHostlist(hostlist));
-    for (const std::string& name : names) {
-      BANYAN_ASSIGN_OR_RETURN(const planning::NodeId host, topology.ResolveHost(name));
+    BANYAN_ASSIGN_OR_RETURN(const auto named, topology.ResolveHosts(hostlist));
+    for (const planning::NodeId host : named) {
       if (seen.insert(host).second) hosts.push_back(host);
     }
   }

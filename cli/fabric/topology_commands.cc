@@ -92,9 +92,7 @@ void WriteSummaryText(const planning::Network& network, std::ostream& out) {
 
 absl::StatusOr<std::optional<Rate>> RateIfGiven(std::string_view flag, const std::string& text) {
   if (text.empty()) return std::nullopt;
-  const absl::StatusOr<Rate> rate = ParseRate(text);
-  if (!rate.ok()) return WithContext(rate.status(), flag);
-  return *rate;
+  return WithContext(ParseRate(text), flag);
 }
 
 }  // namespace

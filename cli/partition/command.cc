@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "cli/fabric/output.h"
 #include "cli/partition/report.h"
-#include "planning/topology/hostlist.h"
 #include "planning/topology/input_file.h"
 #include "planning/topology/topology_file.h"
 
@@ -40,16 +39,6 @@ absl::StatusOr<partition::Terms> ReadTerms(const PartitionOptions& options) {
   return Invalid("--schedule must be gpipe or 1f1b, not ", Quoted(options.schedule));
 }
 
-absl::StatusOr<std::vector<planning::NodeId>> HostsOf(const planning::Topology& topology,
-                                                      std::string_view hostlist) {
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, planning::ExpandHostlist(hostlist));
-  std::vector<planning::NodeId> hosts;
-  for (const std::string& name : names) {
-    BANYAN_ASSIGN_OR_RETURN(hosts.emplace_back(), topology.ResolveHost(name));
-  }
-  return hosts;
-}
-
 absl::StatusOr<double> ParseMemory(std::string_view text) {
   BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
   return static_cast<double>(bytes);
@@ -74,7 +63,7 @@ absl::Status SetForHosts(const planning::Topology& topology, const std::vector<s
       for (partition::RankSlot& slot : slots) slot.*field = value;
       continue;
     }
-    BANYAN_ASSIGN_OR_RETURN(const auto hosts, HostsOf(topology, text.substr(0, sign)));
+    BANYAN_ASSIGN_OR_RETURN(const auto hosts, topology.ResolveHosts(text.substr(0, sign)));
     for (const planning::NodeId host : hosts) named[host] = value;
   }
   for (partition::RankSlot& slot : slots) {
@@ -85,7 +74,7 @@ absl::Status SetForHosts(const planning::Topology& topology, const std::vector<s
 
 absl::StatusOr<std::vector<partition::RankSlot>> ReadRankSlots(const planning::Topology& topology,
                                                                const PartitionOptions& options) {
-  const absl::StatusOr<std::vector<planning::NodeId>> hosts = HostsOf(topology, options.hosts);
+  const absl::StatusOr<std::vector<planning::NodeId>> hosts = topology.ResolveHosts(options.hosts);
   if (!hosts.ok()) return Invalid("--hosts: ", hosts.status().message());
   if (hosts->size() * options.ranks_per_host > partition::kMaxRankSlots)
     return Invalid("--hosts has more than the limit of ", partition::kMaxRankSlots, " ranks");
@@ -107,7 +96,9 @@ absl::StatusOr<std::vector<partition::RankSlot>> ReadRankSlots(const planning::T
   return slots;
 }
 
-absl::Status Run(const PartitionOptions& options, std::ostream& out) {
+}  // namespace
+
+absl::Status RunPartition(const PartitionOptions& options, std::ostream& out) {
   BANYAN_ASSIGN_OR_RETURN(const partition::Terms terms, ReadTerms(options));
   BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, planning::LoadTopology(options.topology));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<partition::RankSlot> slots,
@@ -124,12 +115,6 @@ absl::Status Run(const PartitionOptions& options, std::ostream& out) {
       WritePicture(options.svg, [&](std::ostream& picture) { WriteTimelineSvg(plan, picture); }));
   (options.json ? WriteJson : WriteText)({profile, network.topology(), plan}, out);
   return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status RunPartition(const PartitionOptions& options, std::ostream& out) {
-  return Run(options, out);
 }
 
 }  // namespace banyan::cli

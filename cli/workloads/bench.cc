@@ -47,9 +47,8 @@ absl::Status CheckRows(const BenchPlan& plan) {
 }
 
 absl::StatusOr<uint64_t> ReadMinSize(const std::string& text, const BenchPlan& plan) {
-  absl::StatusOr<uint64_t> bytes = ParseSize(text);
-  if (!bytes.ok()) return WithContext(bytes.status(), "--min-size");
-  if (*bytes == 0 || *bytes > plan.bytes || *bytes % kernels::ElementSize(plan.type) != 0) {
+  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, WithContext(ParseSize(text), "--min-size"));
+  if (bytes == 0 || bytes > plan.bytes || bytes % kernels::ElementSize(plan.type) != 0) {
     return Invalid("--min-size must be a positive multiple of ", kernels::ElementSize(plan.type),
                    " bytes, and at most --size");
   }
@@ -66,18 +65,17 @@ absl::StatusOr<uint64_t> ReadMinSize(const std::string& text, const BenchPlan& p
 absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
   BANYAN_ASSIGN_OR_RETURN(const BenchOp op, ParseOp(options.op));
   BANYAN_ASSIGN_OR_RETURN(const kernels::ElementType type, ParseType(options.dtype));
-  const absl::StatusOr<uint64_t> bytes = ParseSize(options.size);
-  if (!bytes.ok()) return WithContext(bytes.status(), "--size");
-  if (*bytes == 0 || *bytes % kernels::ElementSize(type) != 0) {
+  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, WithContext(ParseSize(options.size), "--size"));
+  if (bytes == 0 || bytes % kernels::ElementSize(type) != 0) {
     return Invalid("--size must be a positive multiple of ", kernels::ElementSize(type),
-                   " bytes, not ", *bytes);
+                   " bytes, not ", bytes);
   }
   const uint64_t max_buckets =
-      std::min<uint64_t>(model::kMaxTensors, *bytes / kernels::ElementSize(type));
+      std::min<uint64_t>(model::kMaxTensors, bytes / kernels::ElementSize(type));
   if (options.buckets == 0 || options.buckets > max_buckets) {
     return Invalid("--buckets must lie between 1 and ", max_buckets);
   }
-  const uint64_t needed = *bytes * (op == BenchOp::kStep ? 3 : 1);
+  const uint64_t needed = bytes * (op == BenchOp::kStep ? 3 : 1);
   if (needed > MemoryLimitBytes()) {
     return Invalid("--size ", options.size, " needs ", FormatSize(needed),
                    " of memory, and this process may use ", FormatSize(MemoryLimitBytes()));
@@ -90,7 +88,7 @@ absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
   const bool lossy = (op == BenchOp::kAllReduce || op == BenchOp::kStep) && compression != "none" &&
                      compression != "lossless";
   BenchPlan plan{
-      op,           type,           *bytes,  options.buckets, device,
+      op,           type,           bytes,   options.buckets, device,
       options.keys, options.rounds, compute, lossy,           !Relaxation::OfJob().asked};
   if (op == BenchOp::kRows) BANYAN_RETURN_IF_ERROR(CheckRows(plan));
   if (!options.min_size.empty()) {

@@ -1,9 +1,11 @@
 #include "cli/workloads/idx.h"
 
+#include <endian.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -30,9 +32,7 @@ absl::Status ReadExactly(const File& file, std::span<uint8_t> bytes) {
 absl::StatusOr<uint32_t> ReadBigEndian(const File& file) {
   std::array<uint8_t, 4> bytes{};
   BANYAN_RETURN_IF_ERROR(ReadExactly(file, bytes));
-  uint32_t value = 0;
-  for (const uint8_t byte : bytes) value = value << 8 | byte;
-  return value;
+  return be32toh(std::bit_cast<uint32_t>(bytes));
 }
 
 // The header is a type (8 for bytes), a number of dimensions, and each dimension's size.
@@ -79,9 +79,7 @@ absl::StatusOr<std::vector<uint8_t>> Load(const std::filesystem::path& folder,
         absl::StrCat(stem, ".", kind)}) {
     const std::string path = folder / name;
     if (std::error_code error; !std::filesystem::is_regular_file(path, error)) continue;
-    absl::StatusOr<std::vector<uint8_t>> bytes = ReadIdx(path, images);
-    if (!bytes.ok()) return WithContext(bytes.status(), path);
-    return bytes;
+    return WithContext(ReadIdx(path, images), path);
   }
   return Invalid(folder.string(), " has no ", stem, "-", kind, ", plain or with .gz");
 }

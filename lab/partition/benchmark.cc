@@ -15,7 +15,7 @@
 #include "planning/partition/bisection.h"
 #include "planning/partition/partition.h"
 
-namespace banyan::partition {
+namespace banyan::lab {
 namespace {
 
 using Samples = std::map<std::string, std::vector<double>>;
@@ -31,7 +31,7 @@ auto Timed(std::vector<double>& seconds, Work work) {
 }
 
 // Racks of 8 hosts under one spine. Every fourth host is slower.
-planning::Topology Racks(std::vector<RankSlot>& slots) {
+planning::Topology Racks(std::vector<partition::RankSlot>& slots) {
   planning::Topology topology;
   const auto add = [&](const std::string& name, planning::NodeKind kind, planning::NodeId parent) {
     const planning::NodeId node = topology.AddNode(name, kind).value();
@@ -50,27 +50,30 @@ planning::Topology Racks(std::vector<RankSlot>& slots) {
 }
 
 void Time(uint32_t layers, Samples& samples) {
-  const Profile profile = RandomProfile(1, layers);
-  std::vector<RankSlot> slots;
+  const partition::Profile profile = RandomProfile(1, layers);
+  std::vector<partition::RankSlot> slots;
   const planning::Network network(Racks(slots));
-  Partition plan;
+  partition::Partition plan;
   for (int repeat = 0; repeat < 5; ++repeat) {
-    for (const Schedule schedule : {Schedule::kOneFOneB, Schedule::kGPipe}) {
-      const char* name = schedule == Schedule::kGPipe ? " gpipe" : " 1f1b";
+    for (const partition::Schedule schedule :
+         {partition::Schedule::kOneFOneB, partition::Schedule::kGPipe}) {
+      const char* name = schedule == partition::Schedule::kGPipe ? " gpipe" : " 1f1b";
       plan = Timed(samples[absl::StrCat(layers, name)], [&] {
-        return PlanPartition(profile, network, slots, {.batch = 1024, .schedule = schedule})
+        return partition::PlanPartition(profile, network, slots,
+                                        {.batch = 1024, .schedule = schedule})
             .value();
       });
     }
   }
-  const Workload workload = Workload::Make(profile, plan.terms).value();
-  const Pipeline pipeline(workload, plan.sites, plan.choice.batching);
-  const Cuts cuts = Timed(samples[absl::StrCat(layers, " bisection")],
-                          [&] { return Bisect(pipeline, 1).value_or(Cuts()); });
+  const partition::Workload workload = partition::Workload::Make(profile, plan.terms).value();
+  const partition::Pipeline pipeline(workload, plan.sites, plan.choice.batching);
+  const partition::Cuts cuts = Timed(samples[absl::StrCat(layers, " bisection")], [&] {
+    return partition::Bisect(pipeline, 1).value_or(partition::Cuts());
+  });
   if (layers > 10'000) return;
   const double exact =
       Timed(samples[absl::StrCat(layers, " exact")], [&] { return ExactBottleneck(pipeline, 1); });
-  CHECK_LE(std::abs(Bottleneck(pipeline, cuts, 1) / exact - 1), 1e-8);
+  CHECK_LE(std::abs(partition::Bottleneck(pipeline, cuts, 1) / exact - 1), 1e-8);
 }
 
 // It holds plans against a branch and bound that is left to finish.
@@ -78,14 +81,15 @@ void Survey(uint32_t count, uint32_t layers, uint32_t stages, Samples& samples) 
   std::map<std::string, std::vector<double>> excess;
   for (uint64_t seed = 0; excess["all"].size() < count; ++seed) {
     const Case each = RandomCase(seed, layers, stages);
-    const Workload workload = Workload::Make(each.profile, each.terms).value();
-    const std::vector<Pipeline> pipelines = PipelinesAt(workload, each.sites);
-    const double best_s = Search(pipelines, {.proof = INT64_MAX}).choice.step_s;
-    if (best_s == kNever) continue;
-    for (const auto& [name, budget] : {std::pair("cross", Budget{0, 0, 0}),
-                                       {"polished", Budget{.proof = 0}},
-                                       {"all", Budget()}}) {
-      excess[name].push_back(Search(pipelines, budget).choice.step_s / best_s - 1);
+    const partition::Workload workload =
+        partition::Workload::Make(each.profile, each.terms).value();
+    const std::vector<partition::Pipeline> pipelines = partition::PipelinesAt(workload, each.sites);
+    const double best_s = partition::Search(pipelines, {.proof = INT64_MAX}).choice.step_s;
+    if (best_s == partition::kNever) continue;
+    for (const auto& [name, budget] : {std::pair("cross", partition::Budget{0, 0, 0}),
+                                       {"polished", partition::Budget{.proof = 0}},
+                                       {"all", partition::Budget()}}) {
+      excess[name].push_back(partition::Search(pipelines, budget).choice.step_s / best_s - 1);
     }
   }
   for (const auto& [name, values] : excess) {
@@ -96,14 +100,14 @@ void Survey(uint32_t count, uint32_t layers, uint32_t stages, Samples& samples) 
 }
 
 }  // namespace
-}  // namespace banyan::partition
+}  // namespace banyan::lab
 
 int main() {
-  banyan::partition::Samples samples;
-  for (const uint32_t layers : {1000, 10'000, 100'000}) banyan::partition::Time(layers, samples);
-  banyan::partition::Survey(1000, 12, 4, samples);
-  banyan::partition::Survey(200, 32, 8, samples);
-  banyan::partition::Survey(200, 100, 6, samples);
+  banyan::lab::Samples samples;
+  for (const uint32_t layers : {1000, 10'000, 100'000}) banyan::lab::Time(layers, samples);
+  banyan::lab::Survey(1000, 12, 4, samples);
+  banyan::lab::Survey(200, 32, 8, samples);
+  banyan::lab::Survey(200, 100, 6, samples);
   const auto entry = [](std::string* out, const auto& figure) {
     absl::StrAppend(out, "\"", figure.first, "\": [", absl::StrJoin(figure.second, ", "), "]");
   };

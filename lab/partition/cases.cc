@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "planning/partition/bisection.h"
 
-namespace banyan::partition {
+namespace banyan::lab {
 namespace {
 
 class Rng {
@@ -29,11 +29,12 @@ class Rng {
 
 }  // namespace
 
-Profile RandomProfile(uint64_t seed, uint32_t layers) {
+partition::Profile RandomProfile(uint64_t seed, uint32_t layers) {
   Rng rng(seed);
-  Profile profile{{1, 2, 4, 8, 16, 32, 64}};
+  partition::Profile profile{{1, 2, 4, 8, 16, 32, 64}};
   for (uint32_t index = 0; index < layers; ++index) {
-    Layer& layer = profile.layers.emplace_back(absl::StrCat("block", index), rng.Between(1e4, 1e8));
+    partition::Layer& layer =
+        profile.layers.emplace_back(absl::StrCat("block", index), rng.Between(1e4, 1e8));
     const double each_s = rng.Between(1e-4, 1e-2);
     const double overhead_s = rng.Between(1e-4, 1e-2);
     const double power = rng.Between(0.6, 1.2);
@@ -53,21 +54,21 @@ Case RandomCase(uint64_t seed, uint32_t layers, uint32_t stages) {
   Rng rng(~seed);
   Case made{RandomProfile(seed, layers), {.stages = stages}};
   made.terms.batch = (rng.OneIn(2) ? 16 : 24) << rng.Below(4);
-  made.terms.schedule = rng.OneIn(2) ? Schedule::kGPipe : Schedule::kOneFOneB;
+  made.terms.schedule = rng.OneIn(2) ? partition::Schedule::kGPipe : partition::Schedule::kOneFOneB;
   const bool uneven = rng.OneIn(2);
   const bool tight = rng.OneIn(3);
   const bool replicated = rng.OneIn(2);
-  const Workload workload = Workload::Make(made.profile, made.terms).value();
-  const double whole_bytes =
-      Pipeline(workload, std::vector<Site>(stages), workload.batchings().back())
-          .Cost(0, 0, layers)
-          .memory_bytes;
+  const partition::Workload workload = partition::Workload::Make(made.profile, made.terms).value();
+  const double whole_bytes = partition::Pipeline(workload, std::vector<partition::Site>(stages),
+                                                 workload.batchings().back())
+                                 .Cost(0, 0, layers)
+                                 .memory_bytes;
   const auto passage = [&] {
-    return Passage{Rate::Gbps(rng.OneIn(3) ? rng.Between(0.05, 1) : rng.Between(5, 100)),
-                   absl::Microseconds(100)};
+    return partition::Passage{Rate::Gbps(rng.OneIn(3) ? rng.Between(0.05, 1) : rng.Between(5, 100)),
+                              absl::Microseconds(100)};
   };
   for (uint32_t stage = 0; stage < stages; ++stage) {
-    Site& site = made.sites.emplace_back();
+    partition::Site& site = made.sites.emplace_back();
     if (uneven) site.speed = rng.Between(0.4, 2.5);
     if (tight) site.memory_bytes = rng.Between(1, 4) * whole_bytes / stages;
     if (stage + 1 < stages) site.onward = passage();
@@ -76,16 +77,16 @@ Case RandomCase(uint64_t seed, uint32_t layers, uint32_t stages) {
   return made;
 }
 
-double ExactBottleneck(const Pipeline& pipeline, double hop_weight) {
+double ExactBottleneck(const partition::Pipeline& pipeline, double hop_weight) {
   // For each cut, this is the least bottleneck with which the stages so far can end there.
-  std::vector<double> least(pipeline.layers() + 1, kNever);
+  std::vector<double> least(pipeline.layers() + 1, partition::kNever);
   least[0] = 0;
   for (uint32_t stage = 0; stage < pipeline.stages(); ++stage) {
-    std::vector<double> next(least.size(), kNever);
+    std::vector<double> next(least.size(), partition::kNever);
     for (uint32_t end = stage + 1; end <= pipeline.layers(); ++end) {
       for (uint32_t first = end; first-- > stage;) {
-        const StageCost cost = pipeline.Cost(stage, first, end);
-        const double own = Bottleneck(pipeline, cost, hop_weight);
+        const partition::StageCost cost = pipeline.Cost(stage, first, end);
+        const double own = partition::Bottleneck(pipeline, cost, hop_weight);
         if (!pipeline.Fits(stage, cost) || own >= next[end]) break;
         next[end] = std::min(next[end], std::max(least[first], own));
       }
@@ -95,4 +96,4 @@ double ExactBottleneck(const Pipeline& pipeline, double hop_weight) {
   return least.back();
 }
 
-}  // namespace banyan::partition
+}  // namespace banyan::lab

@@ -13,12 +13,12 @@
 
 namespace banyan::planning {
 
-class ContentionPhase final : public ProbePhase {
+class ContentionPhase {
  public:
   ContentionPhase(size_t hosts, uint64_t seed) : hosts_(hosts), order_(seed) {}
 
-  std::optional<ProbeStep> Next() override;
-  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
+  std::optional<ProbeStep> Next();
+  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes);
 
   // Returns nothing if bursts slow each other in a way that no racks explain.
   std::optional<FabricShape> Shape() const;

@@ -15,14 +15,16 @@
 
 namespace banyan::planning {
 
-class Discovery final : public ProbePhase {
+class Discovery {
  public:
   // `cards` has the speed of each host's cards, or 0. Without `bursts`, it only counts hops, and
   // finds no rates.
   Discovery(std::vector<Rate> cards, bool bursts, uint64_t seed);
 
-  std::optional<ProbeStep> Next() override;
-  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
+  // Next returns nothing once all is over. Take gets one outcome for each probe of the step that
+  // Next gave last. Each phase has the same two methods.
+  std::optional<ProbeStep> Next();
+  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes);
 
   // Returns the findings, after the last step. An error says why the probes were of no use.
   absl::StatusOr<Findings> Result() const;

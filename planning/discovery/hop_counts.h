@@ -13,12 +13,12 @@
 
 namespace banyan::planning {
 
-class HopCountPhase final : public ProbePhase {
+class HopCountPhase {
  public:
   HopCountPhase(size_t hosts, uint64_t seed) : hosts_(hosts), order_(seed) {}
 
-  std::optional<ProbeStep> Next() override;
-  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
+  std::optional<ProbeStep> Next();
+  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes);
 
   // The shape is flat if all hosts are equally far apart, or if many traces have failed.
   FabricShape Shape() const;

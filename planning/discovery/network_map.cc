@@ -17,8 +17,7 @@ constexpr double kWorthRaising = 1.12;
 constexpr size_t kMaxDisagreements = 16;
 
 std::string Listed(std::vector<std::string> hosts) {
-  std::ranges::sort(hosts, InHostlistOrder);
-  return Quoted(CompressHostlist(hosts));
+  return Quoted(SortedHostlist(std::move(hosts)));
 }
 
 // A TopologyBuilder adds switches, under names that no host has.

@@ -42,16 +42,6 @@ struct ProbeOutcome {
   bool busy = false;  // The hosts' processors or their distance may have been the limit.
 };
 
-// A ProbePhase is one part of a discovery, as a series of steps.
-class ProbePhase {
- public:
-  virtual ~ProbePhase() = default;
-  // Returns the next step, or nothing once the phase is over.
-  virtual std::optional<ProbeStep> Next() = 0;
-  // There is one outcome for each probe of the step that Next gave last.
-  virtual void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) = 0;
-};
-
 // Hosts stand in racks, and racks in pods. Both are numbered in the order of their first hosts.
 struct FabricShape {
   enum class Evidence {

@@ -12,12 +12,12 @@
 
 namespace banyan::planning {
 
-class RatePhase final : public ProbePhase {
+class RatePhase {
  public:
   RatePhase(const FabricShape& shape, uint64_t seed);
 
-  std::optional<ProbeStep> Next() override;
-  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
+  std::optional<ProbeStep> Next();
+  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes);
 
   // Returns nothing if the bursts of many hosts have failed. `cards` has the speed of each host's
   // cards, or 0. That speed stands in where the host's processor was the limit.

@@ -158,7 +158,7 @@ absl::Status SiteSurvey::AddHops(const Placement& placement, std::vector<Site>& 
   }
   for (size_t at = 0; at < usages.size(); ++at)
     sites[at].onward = {planning::kLocalRate * crowding.Share(network_, usages[at]),
-                        planning::kDefaultHopDelay};
+                        planning::kHopDelay};
   return absl::OkStatus();
 }
 

@@ -12,7 +12,8 @@
 
 namespace banyan::planning {
 
-inline constexpr absl::Duration kDefaultHopDelay = absl::Microseconds(100);
+// One more level of a tree adds this delay to each direction of a round.
+inline constexpr absl::Duration kHopDelay = absl::Microseconds(100);
 
 struct Receiver {
   NodeId node = 0;
@@ -41,8 +42,6 @@ struct Demand {
   uint64_t payload_bytes = 0;
   // The planner never goes below this rate to get shallower trees.
   Rate least_rate;
-  // One more level of a tree adds this delay to each direction of a round.
-  absl::Duration hop_delay = kDefaultHopDelay;
 };
 
 }  // namespace banyan::planning

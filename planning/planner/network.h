@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/units.h"
@@ -74,6 +75,10 @@ class Network {
   const Link& LinkOf(ResourceId resource) const { return topology_.links()[resource / 2]; }
   NodeId From(ResourceId resource) const;
   NodeId To(ResourceId resource) const { return From(Reverse(resource)); }
+  // Returns the names of a link's ends, in the direction of the traffic.
+  std::pair<const std::string&, const std::string&> Ends(ResourceId link) const {
+    return {topology_.name(From(link)), topology_.name(To(link))};
+  }
   // Returns text such as "the link leaf0 -> spine1", or "the relay on leaf0".
   std::string Describe(ResourceId resource) const;
 

@@ -68,8 +68,8 @@ absl::Status CutTooThin(const Network& network, const Cut& cut, Rate wanted) {
   std::vector<std::string> names;
   names.reserve(cut.links.size());
   for (const ResourceId link : cut.links) {
-    names.push_back(absl::StrCat(network.topology().name(network.From(link)), " -> ",
-                                 network.topology().name(network.To(link))));
+    const auto [from, to] = network.Ends(link);
+    names.push_back(absl::StrCat(from, " -> ", to));
   }
   const bool one = names.size() == 1;
   const std::string links = absl::StrCat(one ? "the link " : "the links ", FirstFew(names));

@@ -120,7 +120,7 @@ void MergeEqualTrees(Packing& packing) {
 
 absl::Duration RoundTime(const Demand& demand, Rate rate, int depth) {
   return rate.TimeFor(static_cast<double>(demand.payload_bytes)) +
-         demand.hop_delay * depth * (demand.upward ? 2 : 1);
+         kHopDelay * depth * (demand.upward ? 2 : 1);
 }
 
 }  // namespace banyan::planning

@@ -44,11 +44,7 @@ std::string LinkLines(const Topology& topology) {
     below[{levels[key.first], std::move(uppers), key.second}].push_back(key.first);
   }
   const auto hostlist = [&](const std::vector<NodeId>& nodes) {
-    std::vector<std::string> names;
-    names.reserve(nodes.size());
-    for (const NodeId node : nodes) names.push_back(topology.name(node));
-    std::ranges::sort(names, InHostlistOrder);
-    return CompressHostlist(names);
+    return SortedHostlist(topology.Names(nodes));
   };
   std::string text;
   for (const auto& [key, lowers] : below) {

@@ -167,9 +167,7 @@ Numbered SplitNumber(std::string_view name) {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> ExpandHostlist(std::string_view hostlist) {
-  absl::StatusOr<std::vector<std::string>> names = Expand(hostlist);
-  if (!names.ok()) return WithContext(names.status(), "the hostlist " + Quoted(hostlist));
-  return names;
+  return WithContext(Expand(hostlist), "the hostlist " + Quoted(hostlist));
 }
 
 std::string CompressHostlist(const std::vector<std::string>& names) {
@@ -204,6 +202,11 @@ bool InHostlistOrder(std::string_view a, std::string_view b) {
     return std::tuple(stem, ending, digits.size(), digits);
   };
   return key(a) < key(b);
+}
+
+std::string SortedHostlist(std::vector<std::string> names) {
+  std::ranges::sort(names, InHostlistOrder);
+  return CompressHostlist(names);
 }
 
 }  // namespace banyan::planning

@@ -23,4 +23,7 @@ std::string CompressHostlist(const std::vector<std::string>& names);
 // Compares names in the order in which they compress best: gpu9 before gpu10.
 bool InHostlistOrder(std::string_view a, std::string_view b);
 
+// Returns a hostlist of the names in that order.
+std::string SortedHostlist(std::vector<std::string> names);
+
 }  // namespace banyan::planning

@@ -1,6 +1,5 @@
 #include "planning/topology/tiers.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace banyan::planning {
@@ -14,28 +13,31 @@ Neighbours NeighboursIn(const Topology& topology) {
   return neighbours;
 }
 
-std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours) {
-  std::vector<std::vector<NodeId>> rows(1);
-  std::vector<bool> placed(neighbours.size());
-  for (NodeId node = 0; node < neighbours.size(); ++node) {
-    placed[node] = !topology.IsSwitch(node);
-    if (placed[node]) rows[0].push_back(node);
-  }
-  while (true) {
-    std::vector<NodeId> row;
-    for (const NodeId below : rows.back()) {
-      for (const NodeId node : neighbours[below]) {
-        if (!placed[node]) row.push_back(node);
-        placed[node] = true;
-      }
+std::vector<size_t> Distances(const Neighbours& neighbours, std::vector<NodeId> starts) {
+  std::vector<size_t> distances(neighbours.size(), kUnreached);
+  for (const NodeId start : starts) distances[start] = 0;
+  std::vector<NodeId> queue = std::move(starts);
+  for (size_t next = 0; next < queue.size(); ++next) {
+    for (const NodeId node : neighbours[queue[next]]) {
+      if (distances[node] != kUnreached) continue;
+      distances[node] = distances[queue[next]] + 1;
+      queue.push_back(node);
     }
-    if (row.empty()) break;
-    std::ranges::sort(row);
-    rows.push_back(std::move(row));
   }
-  std::vector<NodeId> apart;
+  return distances;
+}
+
+std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours) {
+  std::vector<NodeId> hosts;
   for (NodeId node = 0; node < neighbours.size(); ++node) {
-    if (!placed[node]) apart.push_back(node);
+    if (!topology.IsSwitch(node)) hosts.push_back(node);
+  }
+  const std::vector<size_t> levels = Distances(neighbours, std::move(hosts));
+  std::vector<std::vector<NodeId>> rows(1);
+  std::vector<NodeId> apart;
+  for (NodeId node = 0; node < levels.size(); ++node) {
+    if (levels[node] != kUnreached && levels[node] >= rows.size()) rows.resize(levels[node] + 1);
+    (levels[node] == kUnreached ? apart : rows[levels[node]]).push_back(node);
   }
   if (!apart.empty()) rows.push_back(std::move(apart));
   return rows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "base/collect.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "planning/topology/hostlist.h"
@@ -103,11 +104,17 @@ absl::StatusOr<NodeId> Topology::ResolveHost(std::string_view name) const {
   return node;
 }
 
-std::vector<std::string> Topology::RelayNames() const {
-  std::vector<std::string> names;
-  names.reserve(relays_.size());
-  for (const NodeId node : relays_) names.push_back(name(node));
-  return names;
+absl::StatusOr<std::vector<NodeId>> Topology::ResolveHosts(std::string_view hostlist) const {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostlist(hostlist));
+  std::vector<NodeId> hosts;
+  for (const std::string& name : names) {
+    BANYAN_ASSIGN_OR_RETURN(hosts.emplace_back(), ResolveHost(name));
+  }
+  return hosts;
+}
+
+std::vector<std::string> Topology::Names(const std::vector<NodeId>& nodes) const {
+  return Collect(nodes, [&](NodeId node) { return name(node); });
 }
 
 std::vector<std::string> Topology::Names(NodeKind kind) const {

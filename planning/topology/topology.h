@@ -67,11 +67,13 @@ class Topology {
   absl::StatusOr<NodeId> Resolve(std::string_view name) const;
   // Works like Resolve, and refuses a switch.
   absl::StatusOr<NodeId> ResolveHost(std::string_view name) const;
+  absl::StatusOr<std::vector<NodeId>> ResolveHosts(std::string_view hostlist) const;
 
-  // The names come in the order in which they were added.
+  std::vector<std::string> Names(const std::vector<NodeId>& nodes) const;
+  // These names come in the order in which they were added.
   std::vector<std::string> SwitchNames() const { return Names(NodeKind::kSwitch); }
   std::vector<std::string> HostNames() const { return Names(NodeKind::kHost); }
-  std::vector<std::string> RelayNames() const;
+  std::vector<std::string> RelayNames() const { return Names(relays_); }
 
  private:
   std::vector<std::string> Names(NodeKind kind) const;

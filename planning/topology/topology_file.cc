@@ -14,6 +14,16 @@
 namespace banyan::planning {
 namespace {
 
+// Parses a fraction such as "0.8" or "80%", which must be above 0 and at most 1.
+absl::StatusOr<double> ParseBookable(std::string_view text) {
+  std::string_view number = absl::StripAsciiWhitespace(text);
+  const double whole = absl::ConsumeSuffix(&number, "%") ? 100 : 1;
+  double part = 0;
+  if (absl::SimpleAtod(number, &part) && part > 0 && part <= whole) return part / whole;
+  return Invalid("the bookable fraction ", Quoted(text),
+                 " must be above 0 and at most 1, such as 0.8 or 80%");
+}
+
 class Reader : private YamlFile {
  public:
   using YamlFile::YamlFile;
@@ -147,15 +157,6 @@ absl::StatusOr<Topology> LoadTopology(const std::string& path) {
 absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view file_name) {
   BANYAN_ASSIGN_OR_RETURN(const std::string decoded, DecodeText(text, file_name));
   return Reader(file_name).Read(decoded);
-}
-
-absl::StatusOr<double> ParseBookable(std::string_view text) {
-  std::string_view number = absl::StripAsciiWhitespace(text);
-  const double whole = absl::ConsumeSuffix(&number, "%") ? 100 : 1;
-  double part = 0;
-  if (absl::SimpleAtod(number, &part) && part > 0 && part <= whole) return part / whole;
-  return Invalid("the bookable fraction ", Quoted(text),
-                 " must be above 0 and at most 1, such as 0.8 or 80%");
 }
 
 }  // namespace banyan::planning

@@ -13,7 +13,4 @@ namespace banyan::planning {
 absl::StatusOr<Topology> LoadTopology(const std::string& path);
 absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view file_name);
 
-// Parses a fraction such as "0.8" or "80%", which must be above 0 and at most 1.
-absl::StatusOr<double> ParseBookable(std::string_view text);
-
 }  // namespace banyan::planning

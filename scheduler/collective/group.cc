@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "base/collect.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -86,7 +87,7 @@ void Group::OnReady(Place& place, const proto::GroupRequest& request, absl::Time
   ++faults_;
   wait_reason_ = Printable(ready.cause());
   plans_anew_ = true;
-  not_before_ = now + cluster_.peer_timeout / 100;
+  not_before_ = now + cluster_.peer_timeout() / 100;
   Halt();
 }
 
@@ -155,7 +156,7 @@ void Group::Release(absl::Time now) {
 }
 
 absl::Time Group::Advance(absl::Time now) {
-  if (stage_ != Stage::kRunning || !PeerAt(0).connected) Release(now);
+  if (stage_ != Stage::kRunning || !PeerAt(0).connected()) Release(now);
   if (stage_ == Stage::kGathering) return Gather(now);
   if (!reserved_) return absl::InfiniteFuture();
   cluster_.fabric.Renew(id_, now);
@@ -167,7 +168,7 @@ absl::Time Group::WatchRanks(absl::Time now) {
   for (const Place& place : places_) {
     const RankState& state = rank_states_[place.rank];
     // A rank whose session alone has broken is back within this time.
-    due = std::min(due, state.gone_at + cluster_.peer_timeout / 5);
+    due = std::min(due, state.gone_at + cluster_.peer_timeout() / 5);
     if (now < due) continue;
     End(absl::AbortedError(
         absl::StrCat("rank ", place.rank, " on ", state.peer->node(), " ", state.how_lost)));
@@ -203,7 +204,7 @@ absl::Time Group::Gather(absl::Time now) {
   if (!may_mend) End(status);
   wait_reason_ = Printable(status.message());
   plans_anew_ = true;
-  return not_before_ = now + cluster_.peer_timeout / 40;
+  return not_before_ = now + cluster_.peer_timeout() / 40;
 }
 
 absl::Status Group::Plan() {
@@ -227,12 +228,9 @@ PlanSettings Group::Settings() const {
   PlanSettings settings{.name = world_,
                         .epoch = epoch_ + 1,
                         .timeout = absl::Milliseconds(lead.registration.timeout_ms()),
-                        .longest_dial = 2 * net::HopTimeout(cluster_.peer_timeout),
+                        .longest_dial = 2 * net::HopTimeout(cluster_.peer_timeout()),
                         .options = lead.options};
-  for (const Place& place : places_)
-    settings.round_trip = std::max(settings.round_trip, rank_states_[place.rank].peer->round_trip);
-  for (const auto& [node, relay] : plan_.relays())
-    settings.round_trip = std::max(settings.round_trip, relay->round_trip);
+  settings.round_trip = std::max(settings.round_trip, plan_.LongestRoundTrip(Peers()));
   return settings;
 }
 
@@ -335,10 +333,7 @@ TransferPlan::MemberAt Group::Members() const {
 }
 
 std::vector<PeerPtr> Group::Peers() const {
-  std::vector<PeerPtr> peers;
-  peers.reserve(places_.size());
-  for (const Place& place : places_) peers.push_back(rank_states_[place.rank].peer);
-  return peers;
+  return Collect(places_, [&](const Place& place) { return rank_states_[place.rank].peer; });
 }
 
 void Group::Tell(const Place& place, proto::GroupOrder order) const {

@@ -17,9 +17,9 @@ struct RankState {
   std::string how_lost;
   absl::Time gone_at = absl::InfiniteFuture();
 
-  bool connected() const { return peer && peer->connected; }
+  bool connected() const { return peer && peer->connected(); }
   // A rank that has only fallen silent has not gone, since it may wake again.
-  bool has_gone() const { return peer && !peer->connected && !peer->fell_silent; }
+  bool has_gone() const { return peer && peer->session == Peer::Session::kClosed; }
 };
 
 using RankStates = std::vector<RankState>;

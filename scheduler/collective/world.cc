@@ -56,10 +56,7 @@ absl::Status World::Open(JobId id, const proto::GroupRequest::Ready& ready) {
       *distinct.rbegin() >= rank_states_.size()) {
     return net::ProtocolError("a group's ranks are out of range");
   }
-  if (groups_.size() >= kMaxGroupsInWorld) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMaxGroupsInWorld, " open groups is reached"));
-  }
+  if (groups_.size() >= kMaxGroupsInWorld) return LimitReached(kMaxGroupsInWorld, "open groups");
   groups_[id].group = std::make_unique<Group>(
       cluster_, id, name_, rank_states_, std::vector(ready.ranks().begin(), ready.ranks().end()));
   return absl::OkStatus();

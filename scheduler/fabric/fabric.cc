@@ -176,10 +176,8 @@ bool Fabric::KnowsRatesAt(std::string_view node) const {
 std::set<std::string> Fabric::FirstHops(std::string_view from, std::string_view to) const {
   std::set<std::string> nodes;
   if (network_ == nullptr) return nodes;
-  const planning::Topology& topology = network_->topology();
   for (const planning::Use& use : network_->PathBetween(from, to)) {
-    if (topology.name(network_->From(use.resource)) == from)
-      nodes.insert(topology.name(network_->To(use.resource)));
+    if (const auto [near, far] = network_->Ends(use.resource); near == from) nodes.insert(far);
   }
   return nodes;
 }
@@ -213,8 +211,7 @@ void Fabric::Learn(planning::LearnedTopology learned) {
 
 void Fabric::Derate(planning::ResourceId link, Rate limit) {
   network_->Derate(link, limit);
-  const planning::Topology& topology = network_->topology();
-  const std::pair ends(topology.name(network_->From(link)), topology.name(network_->To(link)));
+  const std::pair<std::string, std::string> ends = network_->Ends(link);
   if (network_->IsDerated(link)) {
     limits_[ends] = limit;
   } else {
@@ -472,14 +469,13 @@ std::optional<Rate> Fabric::Granted(JobId job) const {
 std::vector<LinkLoad> Fabric::Loads() const {
   std::vector<LinkLoad> loads;
   if (network_ == nullptr) return loads;
-  const planning::Topology& topology = network_->topology();
   for (planning::ResourceId link = 0; network_->IsLink(link); ++link) {
     const Rate booked = arbiter_.ledger().booked()[link];
     const planning::LinkState state = network_->LinkOf(link).state;
     const bool derated = network_->IsDerated(link);
     if (booked <= Rate() && state == planning::LinkState::kUp && !derated) continue;
-    loads.push_back({topology.name(network_->From(link)), topology.name(network_->To(link)),
-                     network_->capacities()[link], booked, state,
+    const auto [from, to] = network_->Ends(link);
+    loads.push_back({from, to, network_->capacities()[link], booked, state,
                      derated ? std::optional(network_->LinkOf(link).bookable) : std::nullopt});
   }
   return loads;

@@ -16,7 +16,9 @@ constexpr int kPatienceWithNewManifest = 3;
 // A subscriber that selects must then ask its program, too.
 constexpr int kPatienceWithSelector = 20;
 
-bool IsAbsent(const FeedPeerPtr& member) { return !member->answers() || !member->peer->connected; }
+bool IsAbsent(const FeedPeerPtr& member) {
+  return !member->answers() || !member->peer->connected();
+}
 
 }  // namespace
 
@@ -42,7 +44,7 @@ Delivery::~Delivery() {
 }
 
 absl::Duration Delivery::patience() const {
-  return cluster_.peer_timeout / 100 + kTimeForManifestByte * terms_.manifest.body().size();
+  return cluster_.peer_timeout() / 100 + kTimeForManifestByte * terms_.manifest.body().size();
 }
 
 void Delivery::Call(FeedPeer& member, JobId id, proto::FeedOrder order, absl::Time now) {
@@ -105,7 +107,7 @@ std::optional<absl::Time> Delivery::Advance(absl::Time now) {
   if (stage_ == Stage::kRunning && Run(now)) return std::nullopt;
   if (stage_ == Stage::kRunning) return now + cluster_.lease() / 4;
   if (std::exchange(stage_, Stage::kJudging) == Stage::kBroken)
-    due_ = now + cluster_.peer_timeout / 100;
+    due_ = now + cluster_.peer_timeout() / 100;
   if (now < due_) return due_;
   for (Leg& leg : legs_) {
     if (const std::optional<absl::Time> later = leg.Judge(now)) return later;
@@ -209,7 +211,7 @@ bool Delivery::Run(absl::Time now) {
     for (Leg& leg : legs_) leg.End();
     return true;
   }
-  const auto is_gone = [](const FeedPeerPtr& member) { return !member->peer->connected; };
+  const auto is_gone = [](const FeedPeerPtr& member) { return !member->peer->connected(); };
   absl::Status status;
   if (std::ranges::any_of(sources_, is_gone) || std::ranges::any_of(terms_.sinks, is_gone) ||
       std::ranges::any_of(legs_, &Leg::LostRelay))

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "absl/strings/str_join.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/messages.h"
@@ -23,9 +24,7 @@ constexpr double kSlownessFades = 0.95;
 
 // The id differs from those of jobs and of other schedulers' deliveries, since sessions' ids do.
 JobId DeliveryId(MemberId member, uint64_t count) {
-  uint64_t id = static_cast<uint64_t>(member) + count * 0x9e3779b97f4a7c15;
-  id = (id ^ id >> 30) * 0xbf58476d1ce4e5b9;
-  return JobId{id ^ id >> 27};
+  return JobId{RandomBits(static_cast<uint64_t>(member), count)};
 }
 
 bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
@@ -38,10 +37,8 @@ bool AreRivals(const proto::Registration& first, const proto::Registration& seco
 }  // namespace
 
 absl::Status Feed::Add(const PeerPtr& peer) {
-  if (members_.size() >= net::kMaxWorkers) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", net::kMaxWorkers, " members in a feed is reached"));
-  }
+  if (members_.size() >= net::kMaxWorkers)
+    return LimitReached(net::kMaxWorkers, "members in a feed");
   auto member = std::make_shared<FeedPeer>(peer);
   if (!member->subscribes()) {
     if (RanksOf(*member) > net::kMaxShards)
@@ -203,7 +200,7 @@ absl::Time Feed::FindManifest(const proto::Version& newest, absl::Time now) {
   proto::FeedOrder order;
   order.set_describe(newest.manifest());
   holders[asked_++ % holders.size()]->Tell(cluster_.outlet, std::move(order));
-  return ask_again_at_ = now + cluster_.peer_timeout / 10;
+  return ask_again_at_ = now + cluster_.peer_timeout() / 10;
 }
 
 absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest,
@@ -213,7 +210,7 @@ absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& new
     const std::optional<absl::Time> wake = slot.delivery->Advance(now);
     const std::string& reason = slot.delivery->wait_reason();
     if (!reason.empty() && std::exchange(wait_reason_, reason) != reason)
-      cluster_.log(absl::StrCat("feed ", Quoted(name_), ": ", reason));
+      cluster_.Log(absl::StrCat("feed ", Quoted(name_), ": ", reason));
     if (wake) return *wake;
     if (reason.empty()) wait_reason_.clear();
     slot.failures = reason.empty() ? 0 : std::min(slot.failures + 1, 8);

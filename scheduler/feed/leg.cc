@@ -53,7 +53,7 @@ absl::Status Leg::Plan(double part, bool fits_probes, absl::Time now) {
     return status;
   }
   for (const FeedPeerPtr& sink : sinks_) {
-    if (!plan_for({sink}).ok()) sink->alone_from = now + cluster_.peer_timeout / 10;
+    if (!plan_for({sink}).ok()) sink->alone_from = now + cluster_.peer_timeout() / 10;
   }
   return status;
 }
@@ -87,7 +87,7 @@ absl::Status Leg::Advance(uint64_t stamp, uint64_t base, absl::Time now) {
   const PlanSettings settings{.name = feed_,
                               .epoch = 1,
                               .timeout = absl::Milliseconds(lead.registration.timeout_ms()),
-                              .longest_dial = net::HopTimeout(cluster_.peer_timeout),
+                              .longest_dial = net::HopTimeout(cluster_.peer_timeout()),
                               .options = lead.options};
   BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans, plan_.Sign(settings, Members()));
   for (size_t source = 0; source < plans.size(); ++source) {
@@ -126,7 +126,7 @@ FeedPeer* Leg::MemberAt(const TreeVertex& vertex) const {
 
 bool Leg::LostRelay() const {
   return std::ranges::any_of(plan_.relays(),
-                             [](const auto& entry) { return !entry.second->connected; });
+                             [](const auto& entry) { return !entry.second->connected(); });
 }
 
 void Leg::End() {
@@ -149,7 +149,7 @@ void Leg::OnBroken(const proto::Broken& broken, absl::Time now) {
 
 std::optional<absl::Time> Leg::Judge(absl::Time now) {
   const auto set_apart = [&](const TransferPlan::Hop& hop) {
-    if (FeedPeer* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout / 10;
+    if (FeedPeer* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout() / 10;
   };
   return plan_.JudgeDeadHops(Members(), set_apart, now);
 }

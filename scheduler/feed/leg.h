@@ -20,7 +20,6 @@ class Leg {
   JobId id() const { return id_; }
   const Audience& audience() const { return audience_; }
   const FeedPeers& sources() const { return sources_; }
-  const FeedPeers& sinks() const { return sinks_; }
 
   // A source says how many of the audience's bytes it has.
   void OnHeld(const FeedPeer& source, uint64_t bytes);

@@ -5,13 +5,6 @@
 namespace banyan::scheduler {
 namespace {
 
-proto::ShardAssignment AssignmentFor(const Peer& server, uint64_t epoch) {
-  proto::ShardAssignment assignment;
-  assignment.set_holder(server.identity());
-  assignment.set_since(epoch);
-  return assignment;
-}
-
 std::vector<PeerPtr> Candidates(const Roster& roster, absl::Time now) {
   std::vector<PeerPtr> spares = roster.Spares();
   std::erase_if(spares,
@@ -20,6 +13,13 @@ std::vector<PeerPtr> Candidates(const Roster& roster, absl::Time now) {
 }
 
 }  // namespace
+
+proto::ShardAssignment AssignmentFor(const Peer& server, uint64_t epoch) {
+  proto::ShardAssignment assignment;
+  assignment.set_holder(server.identity());
+  assignment.set_since(epoch);
+  return assignment;
+}
 
 bool IsHeld(const Roster& roster, const proto::ShardAssignment& assignment) {
   const PeerPtr holder = roster.Holder(assignment);

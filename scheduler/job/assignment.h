@@ -8,6 +8,8 @@
 
 namespace banyan::scheduler {
 
+proto::ShardAssignment AssignmentFor(const Peer& server, uint64_t epoch);
+
 // Whether the assignment's holder is here, with the state that the assignment says it has.
 bool IsHeld(const Roster& roster, const proto::ShardAssignment& assignment);
 

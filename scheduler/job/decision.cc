@@ -119,9 +119,9 @@ NextStep DecideWithoutSomeShard(const HaltedJob& job, absl::Time now) {
 HaltedWorkers HaltedWorkers::Of(const Roster& roster) {
   HaltedWorkers workers;
   for (const auto& [rank, worker] : roster.workers()) {
-    if (worker->detached || worker->unreachable.aside) continue;
-    (worker->declared ? workers.ready : workers.undeclared).Add(rank);
-    if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
+    if (worker->detached() || worker->unreachable.aside) continue;
+    (worker->declared() ? workers.ready : workers.undeclared).Add(rank);
+    if (!worker->declared() || !worker->position || !worker->position->veteran()) continue;
     workers.veterans.Add(rank);
     workers.positions.push_back(&*worker->position);
   }

@@ -8,7 +8,7 @@ namespace banyan::scheduler {
 
 PeerPtr Exclusions::Review(absl::Time now) {
   PeerPtr failed = hop_failures_.TakeUnreachable();
-  if (failed && failed->connected && failed->declared && !failed->leaving &&
+  if (failed && failed->connected() && failed->declared() && !failed->leaving &&
       HasEnoughWithout(failed.get())) {
     failed->unreachable.aside = true;
     job_.Log(absl::StrCat(BackOff(*failed, now), ": ", hop_failures_.cause()));
@@ -32,8 +32,7 @@ bool Exclusions::HasEnoughWithout(const Peer* spared) const {
   const Roster& roster = job_.roster;
   const auto stays = [&](const auto& entry) {
     const Peer& worker = *entry.second;
-    return &worker != spared && worker.declared && !worker.leaving && !worker.detached &&
-           !worker.unreachable.aside;
+    return &worker != spared && worker.declared() && !worker.leaving && !worker.unreachable.aside;
   };
   return std::ranges::count_if(roster.workers(), stays) >=
          std::max(roster.options().workers_to_continue(), roster.options().quorum());

@@ -13,7 +13,7 @@ constexpr int kTriesAtOnce = 2;
 
 void HopFailures::OnBroken(const proto::Broken& broken, bool first, absl::Time now) {
   if (first) {
-    if (now - launched_at_ > 2 * job_.cluster.peer_timeout) Clear();
+    if (now - launched_at_ > 2 * job_.cluster.peer_timeout()) Clear();
     if (count_++ == 0) since_ = now;
     if (count_ > kTriesAtOnce)
       retry_at_ = now + absl::Milliseconds(25 << std::min(count_ - kTriesAtOnce, 6));

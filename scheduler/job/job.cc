@@ -143,10 +143,7 @@ absl::Status Job::AddServer(const PeerPtr& server) {
         absl::StrCat("its other servers have ", others_keep ? "a" : "no",
                      " --checkpoint-dir, and this one has ", others_keep ? "none" : "one"));
   }
-  if (roster.servers().size() >= kMaxServers) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMaxServers, " servers is reached"));
-  }
+  if (roster.servers().size() >= kMaxServers) return LimitReached(kMaxServers, "servers");
   roster.AddServer(server);
   if (regrouping_.stage() >= Stage::kAnnouncing) regrouping_.SendMembership(*server);
   return absl::OkStatus();
@@ -183,16 +180,10 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
   // A shard may say that all have left before the last of them has found a new scheduler.
   workers_gone_ &= worker->registration.has_rejoin_state() &&
                    net::RanksOf(job_.membership).Contains(worker->rank());
-  worker->declared = worker->registration.has_rejoin_state();
-  if (worker->declared && !recalled_at_) CheckRejoinState(*worker);
-  if (assembled_) SendAssembled(*worker);
+  worker->registration.has_rejoin_state() ? worker->Declare() : worker->Undeclare();
+  if (worker->declared() && !recalled_at_) CheckRejoinState(*worker);
+  if (assembled_) job_.cluster.outlet.SendAssembled(worker->id);
   return absl::OkStatus();
-}
-
-void Job::SendAssembled(const Peer& worker) const {
-  proto::SchedulerMessage message;
-  message.mutable_assembled();
-  job_.Send(worker, std::move(message));
 }
 
 void Job::CheckRejoinState(Peer& worker) {
@@ -274,8 +265,7 @@ absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, a
                      "; for another model, stop its servers or give another --job"));
   }
   if (!status.ok()) End(status);
-  worker.declared = true;
-  worker.detached = false;
+  worker.Declare();
   regrouping_.OnArrival(now);
   return absl::OkStatus();
 }
@@ -307,6 +297,8 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   // A worker whose fetch has broken asks for the trees instead.
   if (purpose != net::Purpose::kRound) return;
   if (broken.lagging() > 0) return stragglers_.OnLagging(broken, now);
+  // The first report of a fault starts a regrouping, and more count until the halt is over. Halt
+  // raises the epoch, so those that come during it name the epoch before.
   const bool first = stage == Stage::kRunning && broken.epoch() == job_.epoch;
   if (!first && (stage > Stage::kHalting ||
                  broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
@@ -333,9 +325,9 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   Roster& roster = job_.roster;
   const bool worker = peer.role() == proto::ROLE_WORKER;
   const bool shard = Roster::AssignedShard(peer, roster.shards).has_value();
-  const bool takes_part = worker
-                              ? peer.declared && net::RanksOf(job_.membership).Contains(peer.rank())
-                              : shard || Roster::AssignedShard(peer, roster.standbys);
+  const bool takes_part =
+      worker ? peer.declared() && net::RanksOf(job_.membership).Contains(peer.rank())
+             : shard || Roster::AssignedShard(peer, roster.standbys);
   last_loss_ = roster.Remove(peer, how);
   regrouping_.Forget(peer);
   if (worker) departures_.OnLost(peer);
@@ -387,7 +379,7 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
   };
   const bool workers_back =
       workers_gone_ || roster.workers().size() >= net::RanksOf(job_.membership).size();
-  const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout / 2;
+  const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout() / 2;
   if (!workers_back || !std::ranges::all_of(roster.shards, is_back) ||
       !std::ranges::all_of(roster.standbys, is_back)) {
     if (now < deadline) return deadline;
@@ -408,13 +400,14 @@ absl::Time Job::AdvanceStart(absl::Time now) {
         roster.CountStarters() < options.shards()) {
       return absl::InfiniteFuture();
     }
-    const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
+    const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout());
     if (roster.workers().size() < options.workers() && now < gathered_at) return gathered_at;
     assembled_ = true;
-    for (const auto& [rank, worker] : roster.workers()) SendAssembled(*worker);
+    for (const auto& [rank, worker] : roster.workers())
+      job_.cluster.outlet.SendAssembled(worker->id);
   }
   departures_.DismissLeavers();
-  const auto declared = [](const auto& entry) { return entry.second->declared; };
+  const auto declared = [](const auto& entry) { return entry.second->declared(); };
   if (Finished()) {
     End(absl::OkStatus());
   } else if (departures_.Deserted() && std::ranges::any_of(roster.workers(), declared)) {

@@ -89,7 +89,6 @@ class Job {
   bool may_skip_workers() const;
   bool Has(const Peer& peer) const;
   absl::Status Superseded(uint32_t attempt) const;
-  void SendAssembled(const Peer& worker) const;
   absl::Status AddWorker(const PeerPtr& worker);
   void DismissWorkers(const absl::Status& verdict);
   absl::Status AddServer(const PeerPtr& server);

@@ -12,7 +12,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
   const net::IndexSet ranks = net::RanksOf(job_.membership);
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
-    return entry.second->declared && !ranks.Contains(entry.first) &&
+    return entry.second->declared() && !ranks.Contains(entry.first) &&
            (!Exclusions::IsAside(*entry.second, now) ||
             members < roster.options().workers_to_continue());
   };

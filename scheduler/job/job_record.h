@@ -34,7 +34,7 @@ struct JobRecord {
   bool has_membership() const { return membership.epoch() > 0; }
   bool has_own_membership() const { return membership.author() == author; }
   void Log(std::string_view text) const {
-    cluster.log(absl::StrCat("job ", Quoted(name), ": ", text));
+    cluster.Log(absl::StrCat("job ", Quoted(name), ": ", text));
   }
   void Send(const Peer& peer, proto::SchedulerMessage message) const {
     cluster.outlet.Send(peer.id, std::move(message));

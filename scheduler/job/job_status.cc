@@ -1,7 +1,9 @@
 // This part of Job says how the job stands, for the status and for a wait that is long.
 #include <algorithm>
+#include <functional>
 
 #include "absl/strings/str_join.h"
+#include "base/collect.h"
 #include "net/control/registration.h"
 #include "net/io/address.h"
 #include "scheduler/job/job.h"
@@ -11,9 +13,9 @@ namespace {
 
 // A worker is slow above twice the median, and far enough above the median to be no noise.
 double SlowSeconds(const absl::btree_map<Rank, PeerPtr>& workers) {
-  std::vector<double> seconds;
-  for (const auto& [rank, worker] : workers)
-    seconds.push_back(worker->report.work().recent_compute_seconds());
+  std::vector<double> seconds = Collect(workers, [](const auto& entry) {
+    return entry.second->report.work().recent_compute_seconds();
+  });
   std::ranges::sort(seconds);
   const double median = seconds.empty() ? 0 : seconds[(seconds.size() - 1) / 2];
   return std::max(2 * median, median + 0.005);
@@ -70,10 +72,7 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
   const Roster& roster = job_.roster;
   if (!assembled_) return roster.DescribeMissing();
   if (regrouping_.stage() == Stage::kNotBegun) {
-    net::IndexSet undeclared;
-    for (const auto& [rank, worker] : roster.workers()) {
-      if (!worker->declared) undeclared.Add(rank);
-    }
+    const net::IndexSet undeclared = roster.RanksWhere(std::not_fn(&Peer::declared));
     return undeclared.empty() ? roster.DescribeLostWorkers()
                               : roster.Describe(undeclared) + " did not declare";
   }
@@ -154,7 +153,7 @@ void Job::Describe(proto::Status::Job& out) const {
     proto::Status::Member& member = add(*worker, rank);
     member.set_left(roster.leavers().contains(rank));
     member.set_slow(seconds > slow && !member.left());
-    member.set_detached(worker->detached);
+    member.set_detached(worker->detached());
     if (seconds > longest) out.set_slowest_rank(rank);
     longest = std::max(longest, seconds);
   }

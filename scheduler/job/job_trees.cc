@@ -35,13 +35,13 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
   const net::Groups groups = options.groups();
   JobShape shape{.name = job_.name,
                  .worker_nodes = std::vector<std::string>(groups.size),
+                 .routing = options.routing(),
                  .combine = options.combines(),
                  .model_bytes = job_.model ? job_.model->bytes() * groups.count : 0,
                  .min_rate = options.min_rate(),
                  .weight = options.weight(),
                  .fits_probes = FitsProbes(),
                  .shares = shares};
-  shape.routing = options.routing();
   for (const auto& [rank, worker] : roster.workers()) {
     if (!ranks.Contains(rank)) continue;
     std::string& node = shape.worker_nodes[groups.PlaceOf(rank)];
@@ -85,7 +85,7 @@ uint32_t JobTrees::ChooseStripes() const {
   for (const auto& [node, relay] : job_.cluster.relays)
     engines = std::max(engines, EnginesOf(relay->registration));
   const uint64_t bytes = job_.model ? job_.model->bytes() : 0;
-  return std::clamp<uint64_t>(bytes / job_.cluster.stripe_bytes, 1, engines);
+  return std::clamp<uint64_t>(bytes / job_.cluster.options.stripe_bytes, 1, engines);
 }
 
 absl::Status JobTrees::Launch() {
@@ -96,19 +96,13 @@ absl::Status JobTrees::Launch() {
 void JobTrees::Drop() {
   plan_.Drop();
   unlaunched_.reset();
-  request_.reset();
-  share_.reset();
-  granted_ = false;
-  waiting_reason_.clear();
+  GiveUp();
 }
 
 absl::Duration JobTrees::LongestRoundTrip() {
   if (std::exchange(far_hops_, job_.cluster.far_hops) == job_.cluster.far_hops)
     return longest_round_trip_;
-  for (const PeerPtr& peer : job_.roster.All())
-    longest_round_trip_ = std::max(longest_round_trip_, peer->round_trip);
-  for (const auto& [node, relay] : plan_.relays())
-    longest_round_trip_ = std::max(longest_round_trip_, relay->round_trip);
+  longest_round_trip_ = std::max(longest_round_trip_, plan_.LongestRoundTrip(job_.roster.All()));
   return longest_round_trip_;
 }
 
@@ -126,7 +120,7 @@ absl::Status JobTrees::Publish() {
       .timeout = roster.timeout(),
       // A hop that cannot be opened must not hold up a job that was running.
       .longest_dial =
-          job_.seeded ? 2 * net::HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
+          job_.seeded ? 2 * net::HopTimeout(cluster.peer_timeout()) : absl::InfiniteDuration(),
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
@@ -153,29 +147,41 @@ absl::StatusOr<std::string> JobTrees::SignStream(const net::TreeKey& stream,
   const Peer& shard = *roster.Holder(roster.shards[stream.root]);
   return banyan::scheduler::SignStream(
       stream, EndAt(shard, roster.Label(shard)), EndAt(receiver, roster.Label(receiver)),
-      roster.options().transport(), 2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster);
+      roster.options().transport(), 2 * net::HopTimeout(job_.cluster.peer_timeout()), job_.cluster);
+}
+
+void JobTrees::Ask(const proto::Reserve& request, absl::Time now) {
+  grant_ = request.widen() ? GrantState::kHeld : GrantState::kAsked;
+  request_ = request;
+  share_.reset();
+  job_.cluster.fabric.Request(job_.id,
+                              {.upward = request.upward(),
+                               .widen = request.widen(),
+                               .averages = request.averages(),
+                               .typical = !request.catch_up()},
+                              now);
+}
+
+void JobTrees::Tell(proto::SchedulerMessage grant) {
+  grant_ = GrantState::kHeld;
+  share_.reset();
+  job_.Send(job_.roster.shards.front(), std::move(grant));
+}
+
+void JobTrees::GiveUp() {
+  grant_ = GrantState::kNone;
+  share_.reset();
+  waiting_reason_.clear();
 }
 
 void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
-  Fabric& fabric = job_.cluster.fabric;
   if (message.has_reserve()) {
-    const proto::Reserve& request = request_.emplace(message.reserve());
-    granted_ = request.widen();
-    share_.reset();
-    fabric.Request(job_.id,
-                   {.upward = request.upward(),
-                    .widen = request.widen(),
-                    .averages = request.averages(),
-                    .typical = !request.catch_up()},
-                   now);
+    Ask(message.reserve(), now);
   } else if (message.has_renew()) {
-    fabric.Renew(job_.id, now);
+    job_.cluster.fabric.Renew(job_.id, now);
   } else if (message.has_release() && !message.release().stands()) {
-    fabric.Release(job_.id, now);
-    request_.reset();
-    share_.reset();
-    granted_ = false;
-    waiting_reason_.clear();
+    job_.cluster.fabric.Release(job_.id, now);
+    GiveUp();
   }
 }
 
@@ -188,16 +194,16 @@ absl::Status JobTrees::OnAdmission(const Admission& admission) {
 }
 
 absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
-  if (!share_ || !request_ || (hold && between_rounds())) return absl::OkStatus();
+  if (!share_ || grant_ == GrantState::kNone || (hold && between_rounds())) return absl::OkStatus();
   proto::SchedulerMessage message;
   proto::Grant& grant = *message.mutable_grant();
-  grant.set_request(request_->request());
+  grant.set_request(request_.request());
   grant.set_share(*share_);
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
-  grant.set_stands_until(request_->catch_up() ? 0 : stands_until);
-  grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.longest_stand));
+  grant.set_stands_until(request_.catch_up() ? 0 : stands_until);
+  grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.options.longest_stand));
   grant.set_uncontested(grant.longest_stand_us() > 0 && !job_.cluster.fabric.contested());
-  const bool early = request_->early();
+  const bool early = request_.early();
   const bool leaving = net::RanksOf(job_.membership).Intersects(job_.roster.left());
   const bool outgrown =
       between_rounds() && !leaving && !early && LongestRoundTrip() > 2 * round_trip_;
@@ -208,9 +214,7 @@ absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());
   }
-  job_.Send(job_.roster.shards.front(), std::move(message));
-  share_.reset();
-  granted_ = true;
+  Tell(std::move(message));
   return absl::OkStatus();
 }
 

@@ -38,22 +38,29 @@ class JobTrees {
   absl::Status Advance(bool hold, uint64_t stands_until);
 
   // No round is under way, nor can one start without a grant.
-  bool between_rounds() const { return !granted_ && !repairing(); }
+  bool between_rounds() const { return grant_ != GrantState::kHeld && !repairing(); }
   bool repairing() const {
     return job_.membership.repair() && job_.rounds <= job_.membership.round();
   }
   // A worker has asked for one of its caller's rounds, and it has not been granted.
   bool round_wanted() const {
-    return request_ && !granted_ && !request_->early() && !request_->catch_up();
+    return grant_ == GrantState::kAsked && !request_.early() && !request_.catch_up();
   }
   // A round may be under way that cannot do without some of its workers.
-  bool binding() const { return granted_ && request_ && request_->binding(); }
+  bool binding() const { return grant_ == GrantState::kHeld && request_.binding(); }
   const std::string& waiting_reason() const { return waiting_reason_; }
   TransferPlan& plan() { return plan_; }
   const TransferPlan& plan() const { return plan_; }
   void Describe(proto::Status::Job& out) const;
 
  private:
+  // Ask leads to kAsked, or to kHeld where the lead widens the grant that it has. Tell leads to
+  // kHeld, and comes again whenever the share changes. GiveUp leads back to kNone.
+  enum class GrantState { kNone, kAsked, kHeld };
+
+  void Ask(const proto::Reserve& request, absl::Time now);
+  void Tell(proto::SchedulerMessage grant);
+  void GiveUp();
   // Returns the longest round trip that the job's processes have measured.
   absl::Duration LongestRoundTrip();
   bool FitsProbes() const;
@@ -68,9 +75,9 @@ class JobTrees {
   absl::Duration longest_round_trip_ = net::kUsualRoundTrip;
   uint64_t far_hops_ = 0;  // Cluster::far_hops had this value at the last LongestRoundTrip.
   std::vector<proto::Status::Tree> trees_;
-  std::optional<proto::Reserve> request_;
+  GrantState grant_ = GrantState::kNone;
+  proto::Reserve request_;       // The lead's last request means nothing under GrantState::kNone.
   std::optional<double> share_;  // The lead has yet to be told of this share.
-  bool granted_ = false;
   std::string waiting_reason_;
 };
 

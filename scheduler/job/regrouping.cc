@@ -54,7 +54,7 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
   if (stage_ == Stage::kHalting && message.has_position() &&
       message.position().epoch() == job_.epoch) {
     from.position = message.position();
-    from.declared = message.position().declared();
+    message.position().declared() ? from.Declare() : from.Undeclare();
   } else if ((stage_ == Stage::kLoading || stage_ == Stage::kMoving) && message.has_loaded() &&
              message.loaded().position().epoch() == job_.epoch) {
     const proto::Position& position = from.position.emplace(message.loaded().position());
@@ -70,7 +70,7 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
 }
 
 void Regrouping::Rewind(Peer& worker, std::string_view why) {
-  worker.declared = false;
+  worker.Undeclare();
   worker.position.reset();
   worker.registration.clear_rejoin_state();
   proto::SchedulerMessage message;
@@ -128,7 +128,7 @@ void Regrouping::Halt(absl::Time now) {
 bool Regrouping::HaltTheRest() {
   const Roster& roster = job_.roster;
   for (const PeerPtr& peer : roster.All()) {
-    if (peer->role() == proto::ROLE_WORKER && !peer->declared) continue;
+    if (peer->role() == proto::ROLE_WORKER && !peer->declared()) continue;
     if (peer->position && peer->position->epoch() == job_.epoch) continue;
     proto::SchedulerMessage message;
     message.mutable_halt()->set_epoch(job_.epoch);
@@ -157,7 +157,7 @@ absl::Status Regrouping::OnAllHalted(absl::Time now) {
                    .workers = HaltedWorkers::Of(job_.roster),
                    .findings = findings_,
                    .last_arrival = arrived_at_,
-                   .peer_timeout = job_.cluster.peer_timeout};
+                   .peer_timeout = job_.cluster.peer_timeout()};
   halted.resumption = FindResumption(job_.roster, halted.workers, findings_.reloaded);
   shards_whole_ = halted.resumption.has_value();
   if (halted.resumption) departures_.Recall(halted.resumption->round);
@@ -180,7 +180,7 @@ void Regrouping::ReviseRoster(absl::Time now) {
   for (const auto& [rank, worker] : roster.workers()) {
     // A worker that was detached when the job went back to a checkpoint must start over.
     const std::optional<proto::Position>& position = worker->position;
-    if (worker->declared && position && !position->veteran() && position->loaded_in() != 0 &&
+    if (worker->declared() && position && !position->veteran() && position->loaded_in() != 0 &&
         position->loaded_in() != job_.loaded_in)
       Rewind(*worker, kWentBack);
   }
@@ -255,7 +255,7 @@ absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const net::
   doubted_ = false;
   job_.loaded_in = job_.epoch;
   for (const auto& [rank, worker] : job_.roster.workers()) {
-    if (worker->detached) Rewind(*worker, kWentBack);
+    if (worker->detached()) Rewind(*worker, kWentBack);
   }
   const PeerPtr lead = job_.roster.Holder(job_.roster.shards.front());
   if (!lead->registration.has_checkpoints()) {
@@ -322,13 +322,13 @@ absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption
     shares_.assign(job_.membership.shares().begin(), job_.membership.shares().end());
   if (absl::Status planned = trees_.Plan(ranks, roster.shards, shares_).status(); !planned.ok()) {
     if (!job_.has_membership() || absl::IsInvalidArgument(planned)) return planned;
-    return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout / 10}, now);
+    return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout() / 10}, now);
   }
   const bool between_rounds = resumption.terms.empty();
   new_standbys_ =
       between_rounds && now >= standby_after_ ? AssignStandbys(job_, now) : std::vector<uint32_t>();
   // A standby that cannot be reached must not keep the job from running.
-  if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
+  if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout() / 2;
 
   const uint32_t stripes =
       workers.veterans.empty() ? trees_.ChooseStripes() : net::StripesOf(job_.membership).count;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/collect.h"
 #include "base/status.h"
 #include "model/layout.h"
 #include "model/model_proto.h"
+#include "scheduler/job/assignment.h"
 
 namespace banyan::scheduler {
 namespace {
@@ -99,11 +101,7 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
 absl::StatusOr<Resharding::Orders> Resharding::Gather(const net::IndexSet& ranks) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<PeerPtr> holders, ChooseHolders());
   if (!job_.model) return absl::FailedPreconditionError("it has no model");
-  for (const PeerPtr& holder : holders) {
-    proto::ShardAssignment& assignment = assignments_.emplace_back();
-    assignment.set_holder(holder->identity());
-    assignment.set_since(job_.epoch);
-  }
+  for (const PeerPtr& holder : holders) assignments_.push_back(AssignmentFor(*holder, job_.epoch));
   trees_.Drop();
   BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, assignments_, {}));
   sources_ = FindSources(*job_.model, job_.membership.shares(), shares_);
@@ -150,11 +148,7 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
 }
 
 std::vector<PeerPtr> Resharding::Gatherers() const {
-  std::vector<PeerPtr> gatherers;
-  gatherers.reserve(assignments_.size());
-  for (const proto::ShardAssignment& assignment : assignments_)
-    gatherers.push_back(job_.roster.Holder(assignment));
-  return gatherers;
+  return Collect(assignments_, [&](const auto& each) { return job_.roster.Holder(each); });
 }
 
 void Resharding::Commit(absl::Time now) {
@@ -186,11 +180,9 @@ void Resharding::Fail(const absl::Status& cause) {
 }
 
 void Resharding::Answer(const absl::Status& outcome) {
-  proto::SchedulerMessage message;
-  net::ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
   if (const MemberId asker = std::exchange(asker_, std::nullopt).value_or(MemberId());
       asker != MemberId())
-    job_.cluster.outlet.Send(asker, std::move(message));
+    job_.cluster.outlet.SendOutcome(asker, WithContext(outcome, "job " + Quoted(job_.name)));
   assignments_.clear();
   committed_ = false;
 }

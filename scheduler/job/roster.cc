@@ -67,7 +67,7 @@ std::string Roster::Remove(const Peer& peer, std::string_view how) {
     workers_.erase(peer.rank());
     lost_workers_.emplace_back(peer.rank(), loss);
   } else if (const std::optional<uint32_t> shard = AssignedShard(peer, shards)) {
-    lost_shards_[*shard] = {loss, peer.fell_silent};
+    lost_shards_[*shard] = {loss, peer.session == Peer::Session::kSilent};
   }
   std::erase_if(servers_, [&](const PeerPtr& server) { return server.get() == &peer; });
   return loss;
@@ -95,10 +95,10 @@ net::IndexSet Roster::left() const {
   return ranks;
 }
 
-net::IndexSet Roster::detached() const {
+net::IndexSet Roster::RanksWhere(absl::FunctionRef<bool(const Peer&)> holds) const {
   net::IndexSet ranks;
   for (const auto& [rank, worker] : workers_) {
-    if (worker->detached) ranks.Add(rank);
+    if (holds(*worker)) ranks.Add(rank);
   }
   return ranks;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "net/wire/index_set.h"
 #include "scheduler/peer.h"
@@ -43,7 +44,8 @@ class Roster {
   const std::vector<PeerPtr>& servers() const { return servers_; }
   std::vector<PeerPtr> All() const;
   net::IndexSet left() const;
-  net::IndexSet detached() const;
+  net::IndexSet RanksWhere(absl::FunctionRef<bool(const Peer&)> holds) const;
+  net::IndexSet detached() const { return RanksWhere(&Peer::detached); }
   // Returns the ranks that this scheduler has never seen.
   net::IndexSet UnheardOf() const;
 

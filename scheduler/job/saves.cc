@@ -160,7 +160,7 @@ void Saves::Abandon() {
 
 void Saves::Answer(uint64_t rounds, const absl::Status& status) {
   std::erase_if(askers_, [&](const auto& asker) {
-    if (asker.second > rounds) return !asker.first->connected;
+    if (asker.second > rounds) return !asker.first->connected();
     proto::SchedulerMessage message;
     message.mutable_saved()->mutable_save()->set_rounds(rounds);
     message.mutable_saved()->set_step(absl::IsUnavailable(status) ? proto::Saved::STEP_MOVED_ON

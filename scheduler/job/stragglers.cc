@@ -20,7 +20,7 @@ void Stragglers::OnLagging(const proto::Broken& report, absl::Time now) {
   const TreeVertex* child = trees_.plan().Find(report.child());
   if (report.epoch() != job_.epoch || child == nullptr || child->role != TreeVertex::Role::kWorker)
     return;
-  if (!laggard_) wake_ = now + job_.cluster.peer_timeout / 100;
+  if (!laggard_) wake_ = now + job_.cluster.peer_timeout() / 100;
   if (!laggard_ || report.lagging() < laggard_->below) laggard_ = {child->index, report.lagging()};
 }
 
@@ -35,7 +35,7 @@ int64_t Stragglers::Slack() const {
   const int64_t attached = std::ranges::count_if(job_.roster.workers(), [&](const auto& entry) {
     if (entry.second->unreachable.aside) return false;
     const auto record = records_.find(entry.second->id);
-    return entry.second->declared || (record != records_.end() && record->second.recalled);
+    return entry.second->declared() || (record != records_.end() && record->second.recalled);
   });
   return attached - std::max(options.quorum(), options.workers_to_continue());
 }
@@ -43,7 +43,7 @@ int64_t Stragglers::Slack() const {
 std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
   std::vector<PeerPtr> detached;
   if (now < wake_) return detached;
-  wake_ = now + job_.cluster.peer_timeout / kChecksInTimeout;
+  wake_ = now + job_.cluster.peer_timeout() / kChecksInTimeout;
   const std::optional<Laggard> laggard = std::exchange(laggard_, std::nullopt);
   const net::IndexSet ranks = net::RanksOf(job_.membership);
   int64_t slack = Slack();
@@ -52,7 +52,7 @@ std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
     Record& record = records_[worker->id] = std::move(old[worker->id]);
     record.unanswered = worker->owes_report() ? record.unanswered + 1 : 0;
     if (record.unanswered == 0) job_.cluster.Ping(*worker);
-    if (worker->detached) {
+    if (worker->detached()) {
       if (record.recalled || record.unanswered > 0 || (now < record.until && slack >= 0)) continue;
       record.recalled = true;
       ++slack;
@@ -61,7 +61,7 @@ std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
     }
     record.recalled = false;
     const bool silent = record.unanswered >= kUnansweredChecks;
-    if (slack <= 0 || !worker->declared || !ranks.Contains(rank) || trees_.binding() ||
+    if (slack <= 0 || !worker->declared() || !ranks.Contains(rank) || trees_.binding() ||
         !(silent || (laggard && laggard->rank == rank))) {
       continue;
     }
@@ -74,13 +74,12 @@ std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
 
 // Nothing says when a slow link is mended, so its worker is tried again ever more seldom.
 void Stragglers::Detach(Peer& worker, std::string_view why, absl::Time now) {
-  const absl::Duration timeout = job_.cluster.peer_timeout;
+  const absl::Duration timeout = job_.cluster.peer_timeout();
   Record& record = records_[worker.id];
   const absl::Duration term =
       now - record.until > 3 * timeout ? timeout / 5 : std::min(4 * record.term, 6 * timeout);
   record = {.unanswered = record.unanswered, .term = term, .until = now + term};
-  worker.detached = true;
-  worker.declared = false;
+  worker.Detach();
   worker.position.reset();
   job_.Log(absl::StrCat(job_.roster.Label(worker), " is detached: ", why));
   Tell(worker, true);
@@ -96,7 +95,7 @@ void Stragglers::ServeFetches() {
   int fetches = 0;
   std::vector<const Peer*> askers;
   for (const auto& [rank, worker] : job_.roster.workers()) {
-    const auto record = worker->detached ? records_.find(worker->id) : records_.end();
+    const auto record = worker->detached() ? records_.find(worker->id) : records_.end();
     if (record == records_.end()) continue;
     if (record->second.fetching) ++fetches;
     if (!record->second.wanted.empty()) askers.push_back(worker.get());

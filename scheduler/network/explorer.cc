@@ -5,6 +5,7 @@
 
 #include <array>
 #include "absl/strings/str_cat.h"
+#include "base/collect.h"
 #include "base/text.h"
 #include "planning/topology/hostlist.h"
 
@@ -173,9 +174,8 @@ void Explorer::Begin(Wish wish) {
   if (wish.hosts.size() < 2) return;
   std::vector<std::string> hosts(wish.hosts.begin(), wish.hosts.end());
   std::ranges::sort(hosts, planning::InHostlistOrder);
-  std::vector<Rate> cards;
-  cards.reserve(hosts.size());
-  for (const std::string& host : hosts) cards.push_back(CardSpeedOf(*setup_.probers.At(host)));
+  std::vector<Rate> cards = Collect(
+      hosts, [&](const std::string& host) { return CardSpeedOf(*setup_.probers.At(host)); });
   run_ = std::make_unique<Run>(std::move(wish), std::move(hosts),
                                planning::Discovery(std::move(cards), learns, setup_.seed + runs_));
   runs_ += 3;

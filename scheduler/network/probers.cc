@@ -84,7 +84,7 @@ void Probers::OnAnswer(const Peer& from, const proto::Probed& answer) {
 
 bool Probers::due(absl::Time now) const {
   const auto is_missing = [&](const auto& each) {
-    return each.second.peer->connected && !(unstarted_ && each.second.ready);
+    return each.second.peer->connected() && !(unstarted_ && each.second.ready);
   };
   return busy() && (now >= deadline_ || std::ranges::none_of(awaited_, is_missing));
 }

@@ -96,9 +96,8 @@ void Steering::Judge(absl::Time now) {
   std::erase_if(hops, [&](const HopTraffic& hop) { return !setup_.fabric.KnowsRatesAt(hop.from); });
   std::erase_if(warned_, [&](const auto& each) { return now - each.second > kWarningLasts; });
   const planning::Network& network = *setup_.fabric.network();
-  const planning::Topology& topology = network.topology();
   for (const SlowLink& slow : FindSlowLinks(network, hops)) {
-    const Ends ends(topology.name(network.From(slow.link)), topology.name(network.To(slow.link)));
+    const Ends ends = network.Ends(slow.link);
     if (MayBeLeftBehind(ends.first) || MayBeLeftBehind(ends.second)) continue;
     if (warned_.erase(ends) > 0) {
       Derate(ends, slow, hops[slow.hop], now);
@@ -241,7 +240,6 @@ void Steering::ProbeNext(absl::Time now) {
 void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, bool quiet,
                         absl::Time now) {
   const planning::Network& network = *setup_.fabric.network();
-  const planning::Topology& topology = network.topology();
   const planning::Usage links = network.PathBetween(path.first, path.second);
   Rate healthy = planning::kUnlimited;
   for (const auto [link, copies] : links)
@@ -251,7 +249,7 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
   const bool measures =
       quiet && outcome.rate > Rate() && std::ranges::count_if(links, is_derated) == 1;
   for (const auto [link, copies] : links) {
-    const Ends ends(topology.name(network.From(link)), topology.name(network.To(link)));
+    const Ends ends = network.Ends(link);
     const auto entry = cases_.find(ends);
     const Rate limit = network.capacities()[link];
     if (entry == cases_.end() || !network.IsDerated(link)) continue;
@@ -311,8 +309,8 @@ std::optional<std::string> Steering::NoteOnSlowFlows() const {
   }
   std::vector<std::string> names;
   for (const planning::ResourceId link : SharedHashedLinks(*network, hops)) {
-    names.push_back(absl::StrCat(network->topology().name(network->From(link)), " -> ",
-                                 network->topology().name(network->To(link))));
+    const auto [from, to] = network->Ends(link);
+    names.push_back(absl::StrCat(from, " -> ", to));
   }
   if (names.empty()) return std::nullopt;
   if (const size_t all = names.size(); all > kMaxLinksNamed) {

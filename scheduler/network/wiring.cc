@@ -102,8 +102,7 @@ std::optional<std::string> Wiring::Note() const {
       short_of_cards.push_back(node);
   }
   if (short_of_cards.empty()) return std::nullopt;
-  std::ranges::sort(short_of_cards, planning::InHostlistOrder);
-  return absl::StrCat("TCP has fewer cards on ", Quoted(planning::CompressHostlist(short_of_cards)),
+  return absl::StrCat("TCP has fewer cards on ", Quoted(planning::SortedHostlist(short_of_cards)),
                       " than the topology file has links; --interface A,B,... names them all");
 }
 

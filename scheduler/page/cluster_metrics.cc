@@ -32,16 +32,12 @@ void AddJob(net::Metrics& metrics, const proto::Status::Job& job) {
   if (job.has_checkpoint())
     metrics.Add("job_checkpoint_rounds", "Rounds in the newest checkpoint.", labels,
                 job.checkpoint());
-  for (const proto::Status::Member& member : job.members()) {
-    AddMember(metrics, job.name(), member);
-    if (member.role() != proto::ROLE_WORKER || !job.has_slowest_rank() ||
-        member.index() != job.slowest_rank()) {
-      continue;
-    }
+  for (const proto::Status::Member& member : job.members()) AddMember(metrics, job.name(), member);
+  if (const proto::Status::Member* slowest = SlowestWorker(job)) {
     metrics.Add("job_slowest_worker_rank", "The rank whose program takes longest for a round.",
-                labels, member.index());
+                labels, slowest->index());
     metrics.Add("job_slowest_worker_seconds", "How long that is, in recent rounds.", labels,
-                member.report().work().recent_compute_seconds());
+                slowest->report().work().recent_compute_seconds());
   }
 }
 

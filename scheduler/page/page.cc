@@ -101,15 +101,10 @@ std::string BusiestLinks(const planning::Topology& topology, const std::vector<L
 }
 
 std::string Slowest(const proto::Status::Job& job) {
-  for (const proto::Status::Member& member : job.members()) {
-    if (member.role() != proto::ROLE_WORKER || !job.has_slowest_rank() ||
-        member.index() != job.slowest_rank()) {
-      continue;
-    }
-    return absl::StrCat("rank ", member.index(), " on ", Escaped(member.node()), ", ",
-                        FormatRoundTime(member.report().work().recent_compute_seconds()));
-  }
-  return "";
+  const proto::Status::Member* slowest = SlowestWorker(job);
+  if (slowest == nullptr) return "";
+  return absl::StrCat("rank ", slowest->index(), " on ", Escaped(slowest->node()), ", ",
+                      FormatRoundTime(slowest->report().work().recent_compute_seconds()));
 }
 
 std::string CompressionRatio(const proto::Status::Job& job) {

@@ -12,18 +12,13 @@
 #include "base/text.h"
 #include "planning/topology/file_lines.h"
 #include "planning/topology/hostlist.h"
+#include "planning/topology/tiers.h"
 
 namespace banyan::planning {
 namespace {
 
 constexpr Rate kDefaultRate = Rate::Gbps(100);
-constexpr size_t kUnreached = SIZE_MAX;
 constexpr size_t kMaxStem = kMaxNameLength - 20;
-
-std::string SortedHostlist(std::vector<std::string> names) {
-  std::ranges::sort(names, InHostlistOrder);
-  return CompressHostlist(names);
-}
 
 std::string FitForHostlist(const std::string& name) {
   const std::string plain = Printable(name.size() > kMaxNameLength ? name.substr(0, 50) : name);
@@ -59,26 +54,16 @@ void TopologyDraft::Note(std::string_view note, std::string_view noun,
 }
 
 std::vector<size_t> TopologyDraft::Levels() const {
-  std::vector<std::vector<NodeId>> neighbours(nodes_.size());
+  Neighbours neighbours(nodes_.size());
   for (const Cable& cable : cables_) {
     neighbours[cable.a].push_back(cable.b);
     neighbours[cable.b].push_back(cable.a);
   }
-  std::vector<size_t> levels(nodes_.size(), kUnreached);
-  std::vector<NodeId> queue;
+  std::vector<NodeId> hosts;
   for (NodeId node = 0; node < nodes_.size(); ++node) {
-    if (IsSwitch(node) || neighbours[node].empty()) continue;
-    levels[node] = 0;
-    queue.push_back(node);
+    if (!IsSwitch(node) && !neighbours[node].empty()) hosts.push_back(node);
   }
-  for (size_t next = 0; next < queue.size(); ++next) {
-    for (const NodeId node : neighbours[queue[next]]) {
-      if (levels[node] != kUnreached) continue;
-      levels[node] = levels[queue[next]] + 1;
-      queue.push_back(node);
-    }
-  }
-  return levels;
+  return Distances(neighbours, std::move(hosts));
 }
 
 std::vector<NodeId> TopologyDraft::Pieces() const {

@@ -17,6 +17,7 @@ namespace banyan::planning {
 struct Source {
   const std::string& text;
   std::string_view name;
+  const ImportOptions& options;
 
   template <typename... Parts>
   absl::Status Error(size_t line, const Parts&... parts) const {

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/collect.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "planning/topology/import/inventory.h"
@@ -142,9 +143,8 @@ absl::Status AddKubernetesNodes(const std::vector<Machine>& machines,
   }
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> labels,
                           ChooseLabels(machines, std::move(given), draft));
-  std::vector<Path> paths;
-  paths.reserve(machines.size());
-  for (const Machine& machine : machines) paths.push_back(PathOf(machine, labels));
+  const std::vector<Path> paths =
+      Collect(machines, [&](const Machine& machine) { return PathOf(machine, labels); });
   BANYAN_ASSIGN_OR_RETURN(const auto switches, AddSwitches(paths, draft));
   const auto is_top = [](const auto& entry) { return entry.first.size() == 1; };
   const bool one_top = std::ranges::count_if(switches, is_top) == 1;

@@ -12,6 +12,10 @@
 namespace banyan::partition {
 namespace {
 
+using lab::Case;
+using lab::ExactBottleneck;
+using lab::RandomCase;
+
 using Catch::Matchers::WithinRel;
 
 double Between(const Profile& profile, uint32_t layer, uint32_t size, double Sample::* field) {

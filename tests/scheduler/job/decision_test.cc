@@ -31,7 +31,7 @@ struct Halt {
       *worker->registration.mutable_options() = worker->options.ToProto();
       worker->registration.set_role(proto::ROLE_WORKER);
       worker->registration.set_rank(rank);
-      worker->declared = true;
+      worker->Declare();
       worker->position.emplace().set_veteran(true);
       worker->position->set_rounds(5);
       REQUIRE(roster.AddWorker(worker).ok());
@@ -45,7 +45,7 @@ struct Halt {
   }
   void LoseWorker(Rank rank) { roster.Remove(*PeerPtr(roster.workers().at(rank)), "died"); }
   void LoseShard(bool silently) {
-    server->fell_silent = silently;
+    server->session = silently ? Peer::Session::kSilent : Peer::Session::kClosed;
     roster.Remove(*server, "is lost");
     findings.shard_lost_at = kHaltedAt - absl::Seconds(2);
     findings.closed_shards = silently ? 0 : 1;
@@ -90,7 +90,7 @@ TEST_CASE("A halted job's next step follows from what its members say") {
       {"a worker that it needs has died", [](Halt& h) { h.LoseWorker(1); }, "wait inf: worker 1"},
       {"a worker that it can spare has died", [](Halt& h) { h.Allow("min-workers", "2"); h.LoseWorker(1); }, "resume"},
       {"a quorum remains", [](Halt& h) { h.Allow("quorum", "2"); h.LoseWorker(1); }, "resume"},
-      {"a worker has yet to declare", [](Halt& h) { h.roster.workers().at(2)->declared = false; }, "wait inf: no declaration yet from rank 2"},
+      {"a worker has yet to declare", [](Halt& h) { h.roster.workers().at(2)->Undeclare(); }, "wait inf: no declaration yet from rank 2"},
       {"new workers are enough, and more may be starting", [](Halt& h) { h.Allow("min-workers", "2"); h.LoseWorker(1); h.RestartWorkers(); }, "wait 3s"},
       {"a worker has left in good order", [](Halt& h) { h.roster.MarkLeft(0); }, "resume"},
       {"one has left, and another has died since", [](Halt& h) { h.roster.MarkLeft(0); h.LoseWorker(1); }, "wind down"},
