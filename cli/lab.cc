@@ -14,7 +14,6 @@
 #include "cli/local_cluster.h"
 #include "lab/network/lab.h"
 #include "lab/network/traffic.h"
-#include "planning/topology/hostlist.h"
 
 namespace banyan::cli {
 namespace {
