@@ -184,6 +184,13 @@ absl::Status ValidateChange(const Model& model, size_t group,
     return Invalid("group ", group, " has ", Describe(model.optimizers[group]),
                    ", and cannot change to ", Describe(settings));
   }
+  // A shard's GPU sets room aside for moments at the first step. A momentum that had been dropped
+  // by then would find none when it came back, as it does with the next declaration.
+  if (!model.state_access && settings.moments() != model.optimizers[group].moments()) {
+    return Invalid("group ", group, " has ", Describe(model.optimizers[group]),
+                   ", and cannot gain or lose a momentum: the declaration gave no access to the "
+                   "shards' state");
+  }
   const bool has_table = std::ranges::count(model.tables, group, &TableSpec::group) > 0;
   return has_table ? CheckStepsRows(group, settings) : absl::OkStatus();
 }

@@ -45,6 +45,17 @@ TEST_CASE("Declarations differ in their number of tensors and in their optimizer
              ContainsSubstring("rank 0 declares nothing, but rank 3 declares 'b'"));
 }
 
+TEST_CASE("A group gains or loses a momentum only with access to the shards' state") {
+  Model model{{}, {{}, {.momentum = 0.9}}};
+  CHECK_THAT(std::string(ValidateChange(model, 0, {.momentum = 0.9}).message()),
+             ContainsSubstring("cannot gain or lose a momentum"));
+  CHECK(!ValidateChange(model, 1, {}).ok());
+  CHECK(ValidateChange(model, 1, {.momentum = 0.5}).ok());
+  model.state_access = true;
+  CHECK(ValidateChange(model, 0, {.momentum = 0.9}).ok());
+  CHECK(ValidateChange(model, 1, {}).ok());
+}
+
 Model RandomModel(std::mt19937& random) {
   Model model;
   for (uint32_t count = random() % 60; count > 0; --count) {
