@@ -2,25 +2,21 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "banyan/types.h"
+#include "base/collect.h"
+#include "base/status.h"
 #include "worker/abi_support.h"
 #include "worker/client.h"
 #include "worker/join_options.h"
 #include "worker/launcher.h"
-#include "worker/published_entries.h"
 
 struct banyan_worker {
   std::unique_ptr<banyan::worker::Client> client;
-};
-
-struct banyan_publisher {
-  std::unique_ptr<banyan::worker::Publisher> publisher;
-  banyan::worker::Publisher::Committed committed;  // This version awaits banyan_hold.
-  banyan::feed::BandChecksums checksums;
 };
 
 namespace banyan::worker {
@@ -59,15 +55,11 @@ kernels::OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {
 }
 
 model::TableSpec TableOf(const banyan_table& table) {
-  return {{table.name, table.name_size},
-          table.width,
-          static_cast<uint32_t>(std::min<size_t>(table.group, UINT32_MAX)),
-          static_cast<float>(table.scale),
-          table.seed,
-          table.max_bytes};
+  return {{table.name, table.name_size},   table.width, NarrowedIndex(table.group),
+          static_cast<float>(table.scale), table.seed,  table.max_bytes};
 }
 
-CallKind CallKindOf(int kind) {
+std::optional<CallKind> CallKindOf(int kind) {
   switch (kind) {
     case BANYAN_PUSH:
       return CallKind::kPush;
@@ -75,6 +67,8 @@ CallKind CallKindOf(int kind) {
       return CallKind::kPull;
     case BANYAN_ALL_REDUCE:
       return CallKind::kAllReduce;
+    case BANYAN_STORE:
+      return CallKind::kStore;
     case BANYAN_MERGE:
       return CallKind::kMerge;
     case BANYAN_PUSH_SHARED:
@@ -82,90 +76,86 @@ CallKind CallKindOf(int kind) {
     case BANYAN_STEP_HELD:
       return CallKind::kStepHeld;
     default:
-      return CallKind::kStore;
+      return std::nullopt;
   }
 }
 
 }  // namespace
-}  // namespace banyan::worker
+
+extern "C" {
 
 banyan_handle* banyan_join(const char* const* settings, size_t count,
                            banyan_worker** worker) noexcept {
-  absl::StatusOr<std::unique_ptr<banyan::worker::Client>> client =
-      banyan::worker::Client::Join(banyan::worker::SettingsOf(settings, count));
-  if (!client.ok()) return banyan::worker::HandleFor(client.status());
+  absl::StatusOr<std::unique_ptr<Client>> client = Client::Join(SettingsOf(settings, count));
+  if (!client.ok()) return HandleFor(client.status());
   *worker = std::make_unique<banyan_worker>(*std::move(client)).release();
-  return banyan::worker::HandleFor(absl::OkStatus());
+  return HandleFor(absl::OkStatus());
 }
 
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count, const banyan_table* tables,
                               size_t table_count, bool state_access) noexcept {
-  banyan::model::Model model{.state_access = state_access};
-  std::vector<banyan::worker::Client::Local> locals;
+  model::Model model{.state_access = state_access};
+  model.optimizers = Collect(std::span(optimizers, optimizer_count), OptimizerOf);
+  model.tables = Collect(std::span(tables, table_count), TableOf);
+  std::vector<Client::Local> locals;
   for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
-    model.tensors.push_back(
-        {.name = {tensor.name, tensor.name_size},
-         .type = banyan::worker::Narrowed<banyan::kernels::ElementType>(tensor.type),
-         .shape = {tensor.shape, tensor.shape + tensor.dimensions},
-         .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
-         .has_initial_value = tensor.has_initial,
-         .priority = static_cast<uint32_t>(tensor.priority),
-         .exact = tensor.exact,
-         .scratch = tensor.scratch});
-    banyan::worker::Client::Local& local = locals.emplace_back();
+    model.tensors.push_back({.name = {tensor.name, tensor.name_size},
+                             .type = Narrowed<kernels::ElementType>(tensor.type),
+                             .shape = {tensor.shape, tensor.shape + tensor.dimensions},
+                             .group = NarrowedIndex(tensor.group),
+                             .has_initial_value = tensor.has_initial,
+                             .priority = static_cast<uint32_t>(tensor.priority),
+                             .exact = tensor.exact,
+                             .scratch = tensor.scratch});
+    Client::Local& local = locals.emplace_back();
     local.merged = tensor.local;
     if (tensor.has_gpu) local.gpu = tensor.gpu;
     if (tensor.has_place) local.place = {tensor.place, tensor.place_bytes, tensor.place_stream};
   }
-  for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count))
-    model.optimizers.push_back(banyan::worker::OptimizerOf(optimizer));
-  for (const banyan_table& table : std::span(tables, table_count))
-    model.tables.push_back(banyan::worker::TableOf(table));
-  return banyan::worker::HandleFor(worker->client->Declare(model, locals));
+  return HandleFor(worker->client->Declare(model, locals));
 }
 
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, void* stream, int root) noexcept {
   const std::string_view tensor(name, name_size);
-  if (kind == BANYAN_BROADCAST) {
-    return banyan::worker::HandleFor(
-        worker->client->Broadcast(tensor, {data, bytes, stream}, root));
-  }
-  return banyan::worker::HandleFor(
-      worker->client->Add(banyan::worker::CallKindOf(kind), tensor, {data, bytes, stream}));
+  Client& client = *worker->client;
+  if (kind == BANYAN_BROADCAST)
+    return HandleFor(client.Broadcast(tensor, {data, bytes, stream}, root));
+  const std::optional<CallKind> known = CallKindOf(kind);
+  if (!known) return HandleFor(client.RefuseCall(Invalid("a call's kind, ", kind, ", is unknown")));
+  return HandleFor(client.Add(*known, tensor, {data, bytes, stream}));
 }
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
-  return banyan::worker::HandleFor(worker->client->SetLearningRate(group, rate));
+  return HandleFor(worker->client->SetLearningRate(group, rate));
 }
 
 banyan_handle* banyan_rows(banyan_worker* worker, bool pushes, const char* name, size_t name_size,
                            const uint64_t* keys, size_t count, void* rows, size_t bytes) noexcept {
-  const auto call = pushes ? &banyan::worker::Client::PushRows : &banyan::worker::Client::LookUp;
-  return banyan::worker::HandleFor(
-      (*worker->client.*call)({name, name_size}, {keys, count}, {rows, bytes}));
+  const auto call = pushes ? &Client::PushRows : &Client::LookUp;
+  return HandleFor((*worker->client.*call)({name, name_size}, {keys, count}, {rows, bytes}));
 }
 
 banyan_handle* banyan_set_samples(banyan_worker* worker, double samples) noexcept {
-  return banyan::worker::HandleFor(worker->client->SetSamples(samples));
+  return HandleFor(worker->client->SetSamples(samples));
 }
 
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->MakeRoundExact());
+  return HandleFor(worker->client->MakeRoundExact());
 }
 
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->EndRound());
+  return HandleFor(worker->client->EndRound());
 }
 
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->Barrier());
+  return HandleFor(worker->client->Barrier());
 }
 
 banyan_handle* banyan_checkpoint(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->Checkpoint());
+  return HandleFor(worker->client->Checkpoint());
 }
 
 uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->client->round(); }
@@ -173,7 +163,7 @@ uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->cli
 uint64_t banyan_version(const banyan_worker* worker) noexcept { return worker->client->version(); }
 
 void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
-  const banyan::worker::RoundAttendance attendance = worker->client->attendance();
+  const RoundAttendance attendance = worker->client->attendance();
   for (uint32_t rank = 0; rank < worker->client->workers(); ++rank) {
     by_rank[rank] = attendance.throughout.Contains(rank) ? BANYAN_THROUGHOUT
                     : attendance.partly.Contains(rank)   ? BANYAN_PARTLY
@@ -182,7 +172,7 @@ void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
 }
 
 banyan_handle* banyan_close(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->Close());
+  return HandleFor(worker->client->Close());
 }
 
 int banyan_rank(const banyan_worker* worker) noexcept {
@@ -197,25 +187,23 @@ void banyan_destroy(banyan_worker* worker) noexcept { delete worker; }
 
 int banyan_wait(banyan_handle* handle, const char** message) noexcept {
   const absl::Status status = handle->pending->Wait();
-  if (banyan::worker::IsInterrupted(status)) {
+  if (IsInterrupted(status)) {
     *message = "interrupted";
     return BANYAN_INTERRUPTED;
   }
   std::call_once(handle->described, [&] { handle->message = status.message(); });
   *message = handle->message.c_str();
-  return static_cast<int>(banyan::worker::PublicCode(status));
+  return static_cast<int>(PublicCode(status));
 }
 
 int banyan_done(const banyan_handle* handle) noexcept { return handle->pending->done() ? 1 : 0; }
 
 void banyan_release(banyan_handle* handle) noexcept { delete handle; }
 
-void banyan_set_interrupt_check(int (*check)()) noexcept {
-  banyan::worker::SetInterruptCheck(check);
-}
+void banyan_set_interrupt_check(int (*check)()) noexcept { SetInterruptCheck(check); }
 
 banyan_handle* banyan_setting(const char* name) noexcept {
-  return banyan::worker::HandleFor(absl::UnknownError(banyan::worker::Settings().Text(name)));
+  return HandleFor(absl::UnknownError(Settings().Text(name)));
 }
 
 void banyan_abort(banyan_worker* worker) noexcept { worker->client->Abort(); }
@@ -229,90 +217,46 @@ bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept {
 }
 
 bool banyan_x25519(const char* scalar, const char* point, char* result) noexcept {
-  const std::string shared = banyan::net::X25519({scalar, 32}, {point, 32});
+  const std::string shared = net::X25519({scalar, 32}, {point, 32});
   std::ranges::copy(shared, result);
   return !shared.empty();
 }
 
-banyan_handle* banyan_check_launcher() noexcept {
-  return banyan::worker::HandleFor(banyan::worker::CheckLauncher());
-}
+banyan_handle* banyan_check_launcher() noexcept { return HandleFor(CheckLauncher()); }
 
 banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
                                     const banyan_optimizer* optimizer) noexcept {
-  return banyan::worker::HandleFor(
-      worker->client->SetOptimizer(group, banyan::worker::OptimizerOf(*optimizer)));
+  return HandleFor(worker->client->SetOptimizer(group, OptimizerOf(*optimizer)));
 }
 
 banyan_handle* banyan_set_intent(banyan_worker* worker, bool auxiliary, const char* summary,
                                  size_t summary_size, const float* scales, size_t count) noexcept {
-  return banyan::worker::HandleFor(
+  return HandleFor(
       worker->client->SetIntent({auxiliary, {summary, summary_size}, {scales, scales + count}}));
 }
 
 banyan_handle* banyan_follow(banyan_worker* worker) noexcept {
-  return banyan::worker::HandleFor(worker->client->Follow());
+  return HandleFor(worker->client->Follow());
 }
 
 banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const char* name,
                              size_t name_size, const uint64_t* keys, size_t count, void* data,
                              size_t bytes) noexcept {
-  return banyan::worker::HandleFor(worker->client->Access(
-      {name, name_size}, {banyan::worker::Narrowed<banyan::net::StatePart>(part),
-                          writes,
-                          {static_cast<std::byte*>(data), bytes},
-                          {keys, count}}));
+  return HandleFor(
+      worker->client->Access({name, name_size}, {Narrowed<net::StatePart>(part),
+                                                 writes,
+                                                 {static_cast<std::byte*>(data), bytes},
+                                                 {keys, count}}));
 }
 
 void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
                          float* rows) noexcept {
-  const banyan::model::TableSpec spec = banyan::worker::TableOf(*table);
+  const model::TableSpec spec = TableOf(*table);
   for (const uint64_t key : std::span(keys, count))
-    banyan::model::InitialRow(spec, key, std::exchange(rows, rows + spec.width));
+    model::InitialRow(spec, key, std::exchange(rows, rows + spec.width));
 }
 
 bool banyan_is_awaited(banyan_worker* worker) noexcept { return worker->client->IsAwaited(); }
 
-banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
-                                     banyan_publisher** publisher) noexcept {
-  const banyan::worker::Settings given = banyan::worker::SettingsOf(settings, count);
-  const auto registration = banyan::worker::ReadWorkerRegistration(given);
-  if (!registration.ok()) return banyan::worker::HandleFor(registration.status());
-  auto opened = banyan::worker::Publisher::Open(given, *registration);
-  if (!opened.ok()) return banyan::worker::HandleFor(opened.status());
-  *publisher = std::make_unique<banyan_publisher>(*std::move(opened)).release();
-  return banyan::worker::HandleFor(absl::OkStatus());
-}
-
-banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, size_t count,
-                            banyan_version_terms* terms) noexcept {
-  auto committed = banyan::worker::OfferEntries(*publisher->publisher, {entries, count}, *terms);
-  publisher->committed = committed.value_or(banyan::worker::Publisher::Committed());
-  publisher->checksums = {};
-  return banyan::worker::HandleFor(committed.status());
-}
-
-void banyan_copy_kept(banyan_publisher* publisher, const void* const* sources,
-                      void* const* kept) noexcept {
-  publisher->checksums = banyan::worker::CopyEntries(publisher->committed, sources, kept);
-}
-
-void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),
-                 void* context) noexcept {
-  banyan::worker::HoldEntries(*publisher->publisher, std::exchange(publisher->committed, {}), kept,
-                              {context, release}, std::move(publisher->checksums));
-}
-
-void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept {
-  publisher->publisher->Pass({why, size});
-}
-
-banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counted,
-                                        uint32_t* replicas) noexcept {
-  const auto reach =
-      publisher->publisher->AwaitSubscribers(counted ? std::optional(*replicas) : std::nullopt);
-  if (reach.ok()) *replicas = reach->replicas();
-  return banyan::worker::HandleFor(reach.status());
-}
-
-void banyan_destroy_publisher(banyan_publisher* publisher) noexcept { delete publisher; }
+}  // extern "C"
+}  // namespace banyan::worker

@@ -1,6 +1,7 @@
 // The files that implement the library's C boundary share these helpers.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,7 +37,9 @@ inline Settings SettingsOf(const char* const* settings, size_t count) {
   return Settings(std::move(given));
 }
 
-// A value out of range stays out of range, for a later check to refuse.
+// The next two keep a value that is out of range so, for a later check to refuse.
+inline uint32_t NarrowedIndex(uint64_t index) { return std::min<uint64_t>(index, UINT32_MAX); }
+
 template <typename Enum>
 Enum Narrowed(int value) {
   return static_cast<Enum>(value < 0 || value > UINT8_MAX ? UINT8_MAX : value);

@@ -33,10 +33,9 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const model::Model& model,
     if (!kernels::IsComputable(model.tensors[index].type))
       return Invalid("tensor ", Quoted(model.tensors[index].name),
                      " must be in host memory, for its type");
-    const absl::StatusOr<gpu::Device*> device = gpu::Device::Open(*ordinal);
-    if (!device.ok())
-      return WithContext(device.status(), "tensor " + Quoted(model.tensors[index].name));
-    places[index] = *device;
+    BANYAN_ASSIGN_OR_RETURN(
+        places[index],
+        WithContext(gpu::Device::Open(*ordinal), "tensor " + Quoted(model.tensors[index].name)));
   }
   return places;
 }
@@ -225,13 +224,17 @@ PendingPtr Client::Add(CallKind kind, std::string_view tensor, const CallerBuffe
 }
 
 PendingPtr Client::Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root) {
-  if (root < 0 || std::cmp_greater_equal(root, workers_)) {
-    const std::lock_guard lock(mutex_);
-    return Refuse(Invalid("a broadcast's root must be a rank below ", workers_, ", not ", root));
-  }
+  if (root < 0 || std::cmp_greater_equal(root, workers_))
+    return RefuseCall(
+        Invalid("a broadcast's root must be a rank below ", workers_, ", not ", root));
   return Add(
       std::cmp_equal(root, rank_) ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere,
       tensor, buffer, root);
+}
+
+PendingPtr Client::RefuseCall(const absl::Status& status) {
+  const std::lock_guard lock(mutex_);
+  return Refuse(status);
 }
 
 PendingPtr Client::PushRows(std::string_view table, std::span<const uint64_t> keys,

@@ -42,6 +42,8 @@ class Client {
   absl::Status Declare(const model::Model& model, std::span<const Local> locals);
   PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer, Rank root = 0);
   PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
+  // Fails a call that cannot be added, and so its round's handle too.
+  PendingPtr RefuseCall(const absl::Status& status);
   PendingPtr PushRows(std::string_view table, std::span<const uint64_t> keys,
                       const CallerBuffer& gradients);
   PendingPtr LookUp(std::string_view table, std::span<const uint64_t> keys,

@@ -20,36 +20,33 @@ banyan_handle* HandOver(absl::StatusOr<std::unique_ptr<GroupClient>> client, ban
 }
 
 }  // namespace
-}  // namespace banyan::worker
+
+extern "C" {
 
 banyan_handle* banyan_join_group(const char* const* settings, size_t count,
                                  banyan_group** group) noexcept {
-  const auto world = banyan::worker::World::Join(banyan::worker::SettingsOf(settings, count));
-  if (!world.ok()) return banyan::worker::HandleFor(world.status());
-  std::vector<banyan::Rank> ranks((*world)->size());
+  const auto world = World::Join(SettingsOf(settings, count));
+  if (!world.ok()) return HandleFor(world.status());
+  std::vector<Rank> ranks((*world)->size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  return banyan::worker::HandOver(banyan::worker::GroupClient::Open(*world, std::move(ranks), {}),
-                                  group);
+  return HandOver(GroupClient::Open(*world, std::move(ranks), {}), group);
 }
 
 banyan_handle* banyan_subgroup(const banyan_group* parent, const int* ranks, size_t count,
                                const double* timeout_seconds, const char* compression,
                                banyan_group** group) noexcept {
-  const std::vector<banyan::Rank>& all = parent->client->ranks();
-  std::vector<banyan::Rank> chosen;
+  const std::vector<Rank>& all = parent->client->ranks();
+  std::vector<Rank> chosen;
   for (const int rank : std::span(ranks, count)) {
     if (rank < 0 || std::cmp_greater_equal(rank, all.size())) {
-      return banyan::worker::HandleFor(banyan::Invalid("there is no rank ", rank, " among ",
-                                                       banyan::Counted(all.size(), "rank")));
+      return HandleFor(Invalid("there is no rank ", rank, " among ", Counted(all.size(), "rank")));
     }
     chosen.push_back(all[rank]);
   }
-  banyan::worker::GroupClient::Choices choices;
+  GroupClient::Choices choices;
   if (timeout_seconds != nullptr) choices.timeout_seconds = *timeout_seconds;
   if (compression != nullptr) choices.compression = compression;
-  return banyan::worker::HandOver(
-      banyan::worker::GroupClient::Open(parent->client->world(), std::move(chosen), choices),
-      group);
+  return HandOver(GroupClient::Open(parent->client->world(), std::move(chosen), choices), group);
 }
 
 int banyan_group_rank(const banyan_group* group) noexcept {
@@ -61,37 +58,38 @@ int banyan_group_size(const banyan_group* group) noexcept {
 }
 
 banyan_handle* banyan_start(banyan_group* group, const banyan_collective* call) noexcept {
-  using banyan::worker::Narrowed;
   auto started = group->client->Start(
-      {.kind = Narrowed<banyan::collective::Kind>(call->kind),
-       .type = Narrowed<banyan::kernels::ElementType>(call->type),
+      {.kind = Narrowed<collective::Kind>(call->kind),
+       .type = Narrowed<kernels::ElementType>(call->type),
        .type_name = call->type_name != nullptr ? call->type_name : "",
-       .reduction = Narrowed<banyan::net::Reduction>(call->reduction),
+       .reduction = Narrowed<net::Reduction>(call->reduction),
        .source = call->root,
        .input = {static_cast<const std::byte*>(call->input), call->input_bytes},
        .output = {static_cast<std::byte*>(call->output), call->output_bytes},
        .counts = {call->counts, call->parts}},
       call->on_host, call->stream);
-  if (!started.ok()) return banyan::worker::HandleFor(started.status());
-  banyan_handle* const handle = banyan::worker::HandleFor(std::move(started->pending));
+  if (!started.ok()) return HandleFor(started.status());
+  banyan_handle* const handle = HandleFor(std::move(started->pending));
   handle->detour = std::move(started->detour);
   return handle;
 }
 
 banyan_handle* banyan_precede(const banyan_handle* handle, void* stream) noexcept {
-  if (handle->detour == nullptr || handle->pending->done())
-    return banyan::worker::HandleFor(handle->pending);
-  return banyan::worker::HandleFor(handle->detour->Precede(stream));
+  if (handle->detour == nullptr || handle->pending->done()) return HandleFor(handle->pending);
+  return HandleFor(handle->detour->Precede(stream));
 }
 
 banyan_handle* banyan_set_group_timeout(banyan_group* group, double seconds) noexcept {
-  return banyan::worker::HandleFor(group->client->SetTimeout(seconds));
+  return HandleFor(group->client->SetTimeout(seconds));
 }
 
 banyan_handle* banyan_close_group(banyan_group* group) noexcept {
-  return banyan::worker::HandleFor(group->client->Close());
+  return HandleFor(group->client->Close());
 }
 
 void banyan_abort_group(banyan_group* group) noexcept { group->client->Abort(); }
 
 void banyan_destroy_group(banyan_group* group) noexcept { delete group; }
+
+}  // extern "C"
+}  // namespace banyan::worker
