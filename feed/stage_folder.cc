@@ -47,6 +47,8 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   return file.ReadText(0, file.size());
 }
 
+// The metadata stays as the text that Python wrote, and is for Python to read. That may have NaN,
+// which our parser would refuse, or integers beyond 64 bits, which it would round.
 std::string FactsOf(const Copy& copy) {
   const proto::Version& version = copy.version();
   const auto stamp_of = [&](std::string* out, uint32_t part) {
@@ -242,14 +244,12 @@ void StageFolder::Confirm(bool confirmed) const {
 
 // Whoever has an older version open keeps it.
 void StageFolder::ClearAllBut(const std::string& shown, const std::string& previous) const {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder_, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string found = entry->path().filename();
-    std::error_code ignored;
+  std::error_code ignored;
+  for (const std::string& found :
+       model::NamesInFolder(folder_).value_or(std::vector<std::string>())) {
     if (found.starts_with(kOwn) && found != shown && found != previous && found != kLock &&
         found != kFeed)
-      fs::remove_all(entry->path(), ignored);
+      fs::remove_all(folder_ / found, ignored);
   }
 }
 

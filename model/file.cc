@@ -15,6 +15,7 @@
 #include <array>
 #include <csignal>
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "base/text.h"
 
 namespace banyan::model {
@@ -23,6 +24,16 @@ absl::Status FileError(int error, std::string_view act, const std::filesystem::p
   return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnknown,
           absl::StrCat("cannot ", act, " ", Printable(path.native()), ": ",
                        std::generic_category().message(error))};
+}
+
+absl::StatusOr<std::vector<std::string>> NamesInFolder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error))
+    names.push_back(entry->path().filename());
+  if (error) return FileError(error.value(), "read", folder);
+  return names;
 }
 
 absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
@@ -57,7 +68,7 @@ absl::StatusOr<File> File::InMemory(uint64_t size) {
 
 absl::StatusOr<File> File::Sized(File file, uint64_t size) {
   if (file.descriptor_ < 0) return FileError(errno, "write", file.name_);
-  if (absl::Status status = file.Resize(size); !status.ok()) return status;
+  BANYAN_RETURN_IF_ERROR(file.Resize(size));
   return file;
 }
 
@@ -101,19 +112,13 @@ absl::Status File::Read(uint64_t offset, std::span<std::byte> out) const {
 absl::StatusOr<std::string> File::ReadText(uint64_t offset, uint64_t bytes) const {
   if (bytes > size_) return absl::DataLossError(Printable(name_) + " is cut short");
   std::string text(bytes, '\0');
-  if (absl::Status status = Read(offset, std::as_writable_bytes(std::span(text))); !status.ok())
-    return status;
+  BANYAN_RETURN_IF_ERROR(Read(offset, std::as_writable_bytes(std::span(text))));
   return text;
 }
 
 absl::Status File::Append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) return FileError(errno, "write", name_);
-    bytes.remove_prefix(written);
-    size_ += written;
-  }
+  BANYAN_RETURN_IF_ERROR(Write(size_, std::as_bytes(std::span(bytes))));
+  size_ += bytes.size();
   return absl::OkStatus();
 }
 

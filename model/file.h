@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -67,5 +68,7 @@ class File {
 
 // Returns the error "cannot ACT PATH: REASON" for an errno.
 absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path);
+// Returns the names of a folder's entries, in no order.
+absl::StatusOr<std::vector<std::string>> NamesInFolder(const std::filesystem::path& folder);
 
 }  // namespace banyan::model

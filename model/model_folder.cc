@@ -25,9 +25,8 @@ constexpr uint64_t kMaxIndexBytes = 512 * kMiB;
 using FilesByName = absl::btree_map<std::string, FolderFile*, std::less<>>;
 
 absl::Status ReadTensors(FolderFile& opened) {
-  absl::StatusOr<std::vector<StoredTensor>> tensors = ReadSafetensorsHeader(opened.file);
-  if (!tensors.ok()) return WithContext(tensors.status(), Printable(opened.file.name()));
-  opened.tensors = *std::move(tensors);
+  BANYAN_ASSIGN_OR_RETURN(opened.tensors, WithContext(ReadSafetensorsHeader(opened.file),
+                                                      Printable(opened.file.name())));
   std::ranges::stable_sort(opened.tensors, {}, [](const StoredTensor& tensor) {
     return std::pair(tensor.offset, tensor.bytes);
   });

@@ -55,14 +55,11 @@ void ShareWithWriters(const fs::path& folder, const fs::path& within) {
 }
 
 void RemoveHidden(const fs::path& folder, absl::FunctionRef<bool(const std::string&)> doomed) {
-  std::error_code error;
-  std::vector<fs::path> leftovers;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with(kHiddenPrefix) && doomed(name)) leftovers.push_back(entry->path());
+  std::error_code ignored;
+  for (const std::string& name :
+       model::NamesInFolder(folder).value_or(std::vector<std::string>())) {
+    if (name.starts_with(kHiddenPrefix) && doomed(name)) fs::remove_all(folder / name, ignored);
   }
-  for (const fs::path& path : leftovers) fs::remove_all(path, error);
 }
 
 // A disk that is full or failing shows when the next checkpoint is written.

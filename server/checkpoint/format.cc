@@ -274,11 +274,9 @@ std::string FolderName(uint64_t rounds) {
 }
 
 absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::path& folder) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, model::NamesInFolder(folder));
   std::vector<uint64_t> found;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : names) {
     uint64_t rounds = 0;
     if (name.starts_with(kFolderPrefix) &&
         absl::SimpleAtoi(name.substr(kFolderPrefix.size()), &rounds) &&
@@ -286,7 +284,6 @@ absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::pat
       found.push_back(rounds);
     }
   }
-  if (error) return model::FileError(error.value(), "read", folder);
   std::ranges::sort(found, std::greater());
   return found;
 }

@@ -50,10 +50,9 @@ absl::StatusOr<FolderOwner> FolderOwner::Read(const fs::path& folder) {
   const std::string text = file.ReadText(0, std::min(file.size(), 4 * kKiB)).value_or("");
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
   FolderOwner owner;
-  if (lines.size() < 5 || !absl::SimpleHexAtoi(lines[1], &owner.run) ||
-      !absl::SimpleAtoi(lines[4], &owner.renewed_ms))
+  if (lines.size() < 6 || !absl::SimpleHexAtoi(lines[1], &owner.run) ||
+      !absl::SimpleAtoi(lines[4], &owner.renewed_ms) || !absl::SimpleAtoi(lines[5], &owner.epoch))
     return FolderOwner();
-  if (lines.size() > 5 && !absl::SimpleAtoi(lines[5], &owner.epoch)) owner.epoch = 0;
   owner.job = lines[0];
   owner.host = lines[2];
   owner.mount = lines[3];

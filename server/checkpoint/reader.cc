@@ -35,9 +35,7 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::p
   BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadWhole(path / kManifestName));
   BANYAN_ASSIGN_OR_RETURN(const std::string checksum, ReadWhole(path / kManifestChecksumName));
   if (checksum != ChecksumText(Checksum(text))) return Altered(kManifestName);
-  absl::StatusOr<Manifest> manifest = Manifest::Parse(text);
-  if (!manifest.ok()) return WithContext(manifest.status(), kManifestName);
-  reader.manifest_ = *std::move(manifest);
+  BANYAN_ASSIGN_OR_RETURN(reader.manifest_, WithContext(Manifest::Parse(text), kManifestName));
   BANYAN_RETURN_IF_ERROR(reader.ReadIndexes());
   return reader;
 }
@@ -47,12 +45,13 @@ absl::Status CheckpointReader::ReadIndexes() {
   for (uint32_t shard = 0; shard < manifest_.index_checksums.size(); ++shard) {
     BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadWhole(path_ / IndexName(shard)));
     if (Checksum(text) != manifest_.index_checksums[shard]) return Altered(IndexName(shard));
-    const absl::StatusOr<ShardIndex> index = ShardIndex::Parse(text, manifest_, shard);
-    if (!index.ok()) return WithContext(index.status(), IndexName(shard));
-    progress_ = index->progress.value_or(net::Progress{.steps = manifest_.rounds});
-    facts_.push_back(index->files);
-    rows_.push_back(index->tables);
-    for (const ShardIndex::Piece& piece : index->pieces)
+    BANYAN_ASSIGN_OR_RETURN(
+        const ShardIndex index,
+        WithContext(ShardIndex::Parse(text, manifest_, shard), IndexName(shard)));
+    progress_ = index.progress.value_or(net::Progress{.steps = manifest_.rounds});
+    facts_.push_back(index.files);
+    rows_.push_back(index.tables);
+    for (const ShardIndex::Piece& piece : index.pieces)
       pieces_[piece.block.tensor].push_back(piece);
   }
   for (std::vector<ShardIndex::Piece>& pieces : pieces_) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/collect.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/copy.h"
@@ -292,10 +293,7 @@ std::vector<BlockState> BlockStore::States(uint64_t steps) {
 
 std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t steps) {
   if (snapshot_) snapshot_->Cancel();
-  std::vector<TableState> tables;
-  tables.reserve(tables_.size());
-  for (const RowTable& table : tables_) tables.push_back(table.State());
-  snapshot_ = std::make_shared<Snapshot>(States(steps), std::move(tables));
+  snapshot_ = std::make_shared<Snapshot>(States(steps), Collect(tables_, &RowTable::State));
   return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
 }
 

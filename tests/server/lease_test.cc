@@ -23,7 +23,7 @@ struct Folder {
   // It renews as a host would whose locks cannot be seen here.
   void RenewElsewhere(absl::Time time) const {
     std::ofstream(path / ".owner")
-        << absl::StrFormat("far\n9\nhost9\nanother mount\n%d\n", absl::ToUnixMillis(time));
+        << absl::StrFormat("far\n9\nhost9\nanother mount\n%d\n0\n", absl::ToUnixMillis(time));
   }
 
   const fs::path path = testing::ScratchPath("leased");
