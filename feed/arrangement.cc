@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/collect.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -112,7 +113,8 @@ void LayOutWeights(std::vector<Taken>& taken, uint64_t max_shard_bytes,
   const std::string_view stem =
       has_file("adapter_config.json") && !has_file("config.json") ? "adapter_model" : "model";
   const std::vector<std::vector<Taken*>> shards = DivideIntoShards(taken, max_shard_bytes);
-  std::string weight_map;
+  Json::object_t weight_map;
+  if (shards.size() > 1) weight_map.reserve(taken.size());
   uint64_t total = 0;
   for (const std::vector<Taken*>& shard : shards) {
     const std::string name =
@@ -128,9 +130,8 @@ void LayOutWeights(std::vector<Taken>& taken, uint64_t max_shard_bytes,
           {entry.name, entry.dtype, entry.ShapeOf(each->box), 0, model::Volume(each->box)});
       by_name[entry.name] = each;
       bytes += stored.back().bytes;
-      if (shards.size() > 1)
-        absl::StrAppend(&weight_map, weight_map.empty() ? "" : ",", Json(entry.name).dump(), ":\"",
-                        name, "\"");
+      // The names are distinct, and inserting one by its key would search all the others.
+      if (shards.size() > 1) weight_map.emplace_back(entry.name, name);
     }
     // Loaders such as Hugging Face's insist on this entry.
     std::string header = model::LayOutSafetensors(stored, {{"format", "pt"}});
@@ -140,17 +141,19 @@ void LayOutWeights(std::vector<Taken>& taken, uint64_t max_shard_bytes,
     total += bytes;
   }
   if (shards.size() == 1) return;
-  std::string index = absl::StrCat(R"({"metadata":{"total_size":)", total, R"(},"weight_map":{)",
-                                   weight_map, "}}\n");
+  std::string index =
+      Json{{"metadata", {{"total_size", total}}}, {"weight_map", std::move(weight_map)}}.dump() +
+      "\n";
   files.push_back(
       {absl::StrCat(stem, ".safetensors", model::kIndexEnding), index.size(), std::move(index)});
 }
 
+// The listing is written as text, since a million tensors would take too much memory as one JSON
+// value. A subscriber that restarts compares it with its folder's byte for byte.
 std::string ListTensors(const std::vector<Taken>& taken,
                         const std::vector<Arrangement::File>& files) {
-  std::vector<std::string> file_names;
-  file_names.reserve(files.size());
-  for (const Arrangement::File& file : files) file_names.push_back(Json(file.name).dump());
+  const std::vector<std::string> file_names =
+      Collect(files, [](const Arrangement::File& file) { return Json(file.name).dump(); });
   std::string listing;
   for (const auto& [entry, origin, box, place] : taken) {
     if (entry->kind != Kind::kTensor) continue;

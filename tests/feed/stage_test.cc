@@ -98,6 +98,20 @@ TEST_CASE("A wrong block that has been written over an old file does not stay th
   CHECK(testing::ReadFile(bench.file) == "aaaadddd");
 }
 
+// A subscriber that restarts compares these bytes with its folder's.
+TEST_CASE("The index of several files keeps its bytes, and escapes the tensors' names") {
+  const auto tensor = [](const std::string& name) {
+    return model::Entry::OfBytes(model::Entry::Kind::kTensor, name, 8);
+  };
+  const model::Manifest manifest{.entries = {tensor("z"), tensor("a\"")}, .max_shard_bytes = 8};
+  const ArrangementPtr arrangement =
+      Arrangement::Of(net::Document(manifest.Encode()), std::nullopt).value();
+  CHECK(arrangement->files.back().start ==
+        R"({"metadata":{"total_size":16},"weight_map":{"z":"model-00001-of-00002.safetensors",)"
+        R"("a\"":"model-00002-of-00002.safetensors"}})"
+        "\n");
+}
+
 TEST_CASE("Damage that leaves a file's time alone is found before the copy is served") {
   StageBench bench;
   bench.Show("aaaabbbb");

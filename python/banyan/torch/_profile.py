@@ -86,10 +86,10 @@ def profile_layers(
         }
         for index, (name, layer) in enumerate(named)
     ]
+    profile = {"layers": entries}
     if path is not None:
-        lines = ",\n".join(map(json.dumps, entries))
-        Path(path).write_text(f'{{"layers": [\n{lines}]}}\n', encoding="utf-8")
-    return {"layers": entries}
+        Path(path).write_text(json.dumps(profile, indent=1) + "\n", encoding="utf-8")
+    return profile
 
 
 def _named(layers: Iterable[nn.Module] | Mapping[str, nn.Module]) -> list[tuple[str, nn.Module]]:
