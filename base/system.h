@@ -1,6 +1,8 @@
 // Small helpers for the process's environment.
 #pragma once
 
+#include <sched.h>
+
 #include <cstdio>
 #include <string>
 
@@ -11,6 +13,13 @@ inline void PrintLine(std::string line) {
   line += '\n';
   std::fwrite(line.data(), 1, line.size(), stdout);
   std::fflush(stdout);
+}
+
+// Returns how many cores this thread may run on. The kernel refuses to say only on a machine with
+// more cores than a set can hold.
+inline int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
 }  // namespace banyan

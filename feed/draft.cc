@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/collect.h"
 #include "base/status.h"
 #include "feed/changes.h"
 #include "model/checksum.h"
@@ -90,12 +91,18 @@ absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
       {place.offset + extent.first, place.offset + extent.end}));
   // The block is built in place, unless a wrong one could spoil bytes that have come.
   const bool in_place = extent.size() == start->size() && progress_[part].lacking.Has(box);
-  if (!in_place) rebuilt_.resize(start->size());
-  const std::span<std::byte> bytes(
-      in_place ? contents_.DataOf(part) + extent.first : rebuilt_.data(), start->size());
-  std::ranges::copy(*start, bytes.begin());
-  if ((!block.is_whole() && !ApplyChanges(block.body, bytes)) ||
-      (!asks && model::Checksum(bytes) != block.checksum)) {
+  const bool has_changes = !asks && !block.is_whole();
+  std::span<const std::byte> bytes = *start;
+  bool applied = true;
+  if (in_place || has_changes) {
+    if (!in_place) rebuilt_.resize(bytes.size());
+    const std::span<std::byte> built(
+        in_place ? contents_.DataOf(part) + extent.first : rebuilt_.data(), bytes.size());
+    std::ranges::copy(bytes, built.begin());
+    applied = !has_changes || ApplyChanges(block.body, built);
+    bytes = built;
+  }
+  if (!applied || (!asks && model::Checksum(bytes) != block.checksum)) {
     if (in_place) reused_[place.file] = false;
     if (block.is_whole()) return absl::DataLossError("a block has the wrong checksum");
     return false;
@@ -123,11 +130,9 @@ bool Draft::Differs(uint32_t part, const Block& block) {
 
 absl::StatusOr<std::shared_ptr<Copy>> Draft::Seal() && {
   for (MappedFile& file : contents_.files) BANYAN_RETURN_IF_ERROR(file.Seal());
-  std::vector<uint64_t> changed_at;
-  changed_at.reserve(progress_.size());
-  for (const Progress& each : progress_)
-    changed_at.push_back(each.changed ? version_.stamp()
-                                      : base_->changed_at()[each.in_base.value_or(0)]);
+  std::vector<uint64_t> changed_at = Collect(progress_, [&](const Progress& each) {
+    return each.changed ? version_.stamp() : base_->changed_at()[each.in_base.value_or(0)];
+  });
   return std::make_shared<Copy>(version_, std::move(contents_), std::move(changed_at));
 }
 

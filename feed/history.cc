@@ -27,8 +27,7 @@ Step::Step(SnapshotPtr before, SnapshotPtr after)
     : from_(before->version().stamp()),
       to_(after->version().stamp()),
       before_(std::move(before)),
-      after_(std::move(after)),
-      first_band_{0} {
+      after_(std::move(after)) {
   absl::flat_hash_map<std::pair<uint64_t, model::Box>, uint32_t> known;
   const bool same_parts = before_->duty() == after_->duty();
   for (uint32_t part = 0; !same_parts && part < before_->parts().size(); ++part)
@@ -38,9 +37,10 @@ Step::Step(SnapshotPtr before, SnapshotPtr after)
     earlier_.push_back(same_parts             ? earlier_.size()
                        : found == known.end() ? kNewPart
                                               : found->second);
-    if (earlier_.back() != kNewPart) uncompared_ += model::Bands(part.box, kBandBytes).size();
-    first_band_.push_back(uncompared_);
   }
+  first_band_ =
+      NumberBands(after_->parts(), [&](size_t part) { return earlier_[part] != kNewPart; });
+  uncompared_ = first_band_.back();
   bands_.resize(uncompared_);
   bytes_ = bands_.size() * sizeof(Band) + earlier_.size() * (sizeof(uint32_t) + sizeof(uint64_t));
   if (uncompared_ == 0) Abandon();
@@ -57,8 +57,8 @@ const Units* Step::ChangesOf(size_t part, uint64_t band) {
     const model::Box& box = after_->parts()[part].box;
     const model::Interval bytes = model::ExtentIn(box, model::Bands(box, kBandBytes)[band]);
     found.listed =
-        FindChanges(before_->data(earlier_[part]) + bytes.first,
-                    {after_->data(part) + bytes.first, bytes.size()}, scratch_, found.units);
+        FindChanges(before_->StableBytes(earlier_[part]) + bytes.first,
+                    {after_->StableBytes(part) + bytes.first, bytes.size()}, scratch_, found.units);
     bytes_ += found.units.size() * sizeof(uint16_t);
     if (--uncompared_ == 0) Abandon();
   }

@@ -48,7 +48,7 @@ class Step {
   SnapshotPtr before_;
   SnapshotPtr after_;
   std::vector<uint32_t> earlier_;
-  std::vector<uint64_t> first_band_;  // Each part has an entry, and one more ends the list.
+  std::vector<uint64_t> first_band_;  // NumberBands makes this list.
   std::vector<Band> bands_;
   uint64_t uncompared_ = 0;
   uint64_t bytes_ = 0;

@@ -10,6 +10,15 @@ model::Interval PartsOfEntry(const Parts& parts, uint32_t entry) {
           static_cast<uint64_t>(found.end() - parts.begin())};
 }
 
+std::vector<uint64_t> NumberBands(const Parts& parts, absl::FunctionRef<bool(size_t)> counts) {
+  std::vector<uint64_t> firsts(parts.size() + 1);
+  for (size_t part = 0; part < parts.size(); ++part) {
+    firsts[part + 1] =
+        firsts[part] + (counts(part) ? model::Bands(parts[part].box, kBandBytes).size() : 0);
+  }
+  return firsts;
+}
+
 // A subscriber has an entry's bytes again for each tensor that is tied to it.
 model::Interval Image::PartsFor(const model::Region& region) const {
   const model::Interval all = PartsOfEntry(parts(), region.entry);

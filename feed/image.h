@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/units.h"
 #include "model/region.h"
@@ -32,6 +33,10 @@ using Parts = std::vector<Part>;
 // Returns the positions of the entry's parts, as an interval.
 model::Interval PartsOfEntry(const Parts& parts, uint32_t entry);
 
+// Numbers the bands of the parts for which `counts` holds. Returns the number of each part's first
+// band, and then the count of all.
+std::vector<uint64_t> NumberBands(const Parts& parts, absl::FunctionRef<bool(size_t)> counts);
+
 class Image {
  public:
   Image(const Image&) = delete;
@@ -48,8 +53,9 @@ class Image {
   // Returns the start of these bytes of the part, which may be in `scratch`.
   virtual absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
                                                 std::vector<std::byte>& scratch) const = 0;
-  // Returns all of the part's bytes if they may be sent from where they lie, and otherwise null.
-  virtual const std::byte* Lendable(size_t /*part*/) const { return nullptr; }
+  // Returns all of the part's bytes if they lie in memory that nobody else can write to, so that
+  // they may be sent from there. Returns null otherwise.
+  virtual const std::byte* StableBytes(size_t /*part*/) const { return nullptr; }
   // Returns a band's checksum, if the image has that already.
   virtual std::optional<uint64_t> ChecksumOf(size_t /*part*/, uint64_t /*band*/) const {
     return std::nullopt;

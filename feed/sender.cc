@@ -164,7 +164,7 @@ void Sender::AddBlock(size_t part, const model::Box& box, uint64_t checksum,
 }
 
 bool Sender::Borrow(size_t part, std::span<const std::byte> body) {
-  const std::byte* const own = image_->Lendable(part);
+  const std::byte* const own = image_->StableBytes(part);
   const uint64_t size = model::Volume(image_->parts()[part].box);
   if (own == nullptr || body.size() < kMinBorrowed || std::less()(body.data(), own) ||
       !std::less()(body.data(), own + size))

@@ -48,14 +48,13 @@ class Snapshot final : public Image {
         checksums_(std::move(checksums)) {}
 
   const std::shared_ptr<const Duty>& duty() const { return duty_; }
-  const std::byte* data(size_t part) const { return data_[part]; }
 
   const Parts& parts() const override { return duty_->parts; }
   absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
                                         std::vector<std::byte>& /*scratch*/) const override {
     return data_[part] + bytes.first;
   }
-  const std::byte* Lendable(size_t part) const override { return data_[part]; }
+  const std::byte* StableBytes(size_t part) const override { return data_[part]; }
   std::optional<uint64_t> ChecksumOf(size_t part, uint64_t band) const override {
     return checksums_.Of(part, band);
   }

@@ -1,13 +1,12 @@
 #include "feed/snapshot_copy.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <system_error>
 #include <thread>
 
+#include "base/system.h"
 #include "model/checksum.h"
 #include "net/io/signals_blocked.h"
 
@@ -19,10 +18,7 @@ constexpr uint64_t kMaxCopyThreads = 4;
 constexpr uint64_t kBandsAtOnce = 32;
 
 uint64_t CopyThreadsFor(uint64_t bands) {
-  cpu_set_t cores;
-  const uint64_t allowed =
-      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxCopyThreads;
-  return std::min({bands / kBandsAtOnce, allowed, kMaxCopyThreads});
+  return std::min({bands / kBandsAtOnce, static_cast<uint64_t>(UsableCores()), kMaxCopyThreads});
 }
 
 // The checksum is of the copy, since another of the program's threads may be writing the source.
@@ -41,13 +37,9 @@ std::optional<uint64_t> BandChecksums::Of(size_t part, uint64_t band) const {
 }
 
 BandChecksums CopyParts(const Parts& parts, std::span<const PartCopy> copies) {
-  BandChecksums made{.first_band = {0}};
-  std::vector<uint64_t>& firsts = made.first_band;
-  for (size_t part = 0; part < parts.size(); ++part) {
-    const bool copied = copies[part].source != nullptr;
-    firsts.push_back(firsts.back() +
-                     (copied ? model::Bands(parts[part].box, kBandBytes).size() : 0));
-  }
+  BandChecksums made{
+      NumberBands(parts, [&](size_t part) { return copies[part].source != nullptr; })};
+  const std::vector<uint64_t>& firsts = made.first_band;
   const uint64_t bands = firsts.back();
   made.checksums.resize(bands);
   std::atomic<uint64_t> taken = 0;

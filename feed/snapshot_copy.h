@@ -16,7 +16,7 @@ struct BandChecksums {
   // Returns nothing for a part that has come into the snapshot in another way.
   std::optional<uint64_t> Of(size_t part, uint64_t band) const;
 
-  std::vector<uint64_t> first_band;  // Each part has an entry, and one more ends the list.
+  std::vector<uint64_t> first_band;  // NumberBands makes this list.
   std::vector<uint64_t> checksums;
 };
 

@@ -1,11 +1,10 @@
 #include "worker/join_options.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/control/registration.h"
@@ -15,10 +14,7 @@
 namespace banyan::worker {
 namespace {
 
-uint32_t DefaultIoThreads() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores) / 4, 4) : 4;
-}
+uint32_t DefaultIoThreads() { return std::min(UsableCores() / 4, 4); }
 
 absl::StatusOr<std::shared_ptr<const net::TlsFiles>> ReadTls(const Settings& settings) {
   return net::TlsFiles::Read(settings.Text("tls-ca"), settings.Text("tls-cert"),

@@ -6,12 +6,12 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include <map>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "tests/support/daemons.h"
+#include "tests/support/model_file.h"
 
 namespace banyan::testing {
 namespace {
@@ -21,14 +21,7 @@ using Catch::Matchers::ContainsSubstring;
 
 constexpr size_t kBytes = 3'000'001;
 
-std::string ModelFile(uint32_t seed) {
-  const std::string header = absl::StrCat(R"({"t":{"dtype":"U8","shape":[)", kBytes,
-                                          R"(],"data_offsets":[0,)", kBytes, "]}}");
-  std::string file = static_cast<char>(header.size()) + std::string(7, '\0') + header;
-  std::mt19937 random(seed);
-  for (size_t index = 0; index < kBytes; ++index) file += static_cast<char>(random());
-  return file;
-}
+std::string ModelFile(uint32_t seed) { return RandomModelFile(kBytes, seed); }
 
 struct Subscriber {
   Subscriber(Daemons& daemons, const std::string& node, std::string where = ScratchPath("staged"))

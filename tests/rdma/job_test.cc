@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "tests/rdma/cards.h"
 #include "tests/support/daemons.h"
+#include "tests/support/model_file.h"
 
 namespace banyan::testing {
 namespace {
@@ -58,10 +59,7 @@ Arguments WithLittleLockedMemory(const Arguments& arguments) {
 
 TEST_CASE("A version goes from a publisher's memory to its subscriber over verbs") {
   constexpr size_t kBytes = 4 * kMiB + 1;
-  const std::string header = absl::StrCat(R"({"t":{"dtype":"U8","shape":[)", kBytes,
-                                          R"(],"data_offsets":[0,)", kBytes, "]}}");
-  std::string model = static_cast<char>(header.size()) + std::string(7, '\0') + header;
-  for (size_t index = 0; index < kBytes; ++index) model += static_cast<char>(index % 251);
+  const std::string model = RandomModelFile(kBytes, 1);
   Cluster cluster;
   const uint64_t loopback = LoopbackBytes();
   const std::string folder = ScratchPath("staged");

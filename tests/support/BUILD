@@ -21,6 +21,7 @@ banyan_library(
     srcs = ["daemons.cc"],
     hdrs = [
         "daemons.h",
+        "model_file.h",
         "ranks.h",
     ],
     data = ["//cli:banyan"],
