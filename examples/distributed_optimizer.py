@@ -1,4 +1,4 @@
-"""The optimizer on the shards. After a restart, it goes on from the step that they have reached.
+"""Runs SGD on Banyan's parameter servers. After a restart, training goes on from their last step.
 
 torchrun --nproc-per-node 4 --max-restarts 3 examples/distributed_optimizer.py
 """

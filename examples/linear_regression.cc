@@ -12,7 +12,7 @@ int Fail(const banyan::Status& status) {
 }
 
 int main() {
-  std::array<float, 2> line = {0, 0};  // Slope and intercept.
+  std::array<float, 2> line = {0, 0};  // The line has a slope and an intercept.
   std::array<float, 2> gradient = {0, 0};
 
   auto worker = banyan::Worker::Join();  // The rank and the scheduler come from the environment.

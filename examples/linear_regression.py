@@ -1,4 +1,4 @@
-"""NumPy alone: fits y = 3x - 1, with the optimizer on the shards.
+"""Fits y = 3x - 1 with NumPy alone, with the optimizer on Banyan's parameter servers.
 
 banyan run -n 4 -- python examples/linear_regression.py
 """

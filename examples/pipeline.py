@@ -33,7 +33,7 @@ if torch.cuda.is_available():
 
 
 def perceptron() -> tuple[nn.Sequential, Batches]:
-    """The layers, and what makes a batch of inputs and their classes."""
+    """Returns the layers, and a function that makes a batch of inputs and their classes."""
     widths = (16, 512, 512, 512, 64, 64, 64, 64)
     layers = [
         nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.GELU())
@@ -48,7 +48,7 @@ def perceptron() -> tuple[nn.Sequential, Batches]:
 
 
 def batches(make: Batches, size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """The same at every rank, whatever its layers have drawn."""
+    """Yields the same batches at every rank, whatever random numbers its layers have drawn."""
     for seed in itertools.count(1):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
@@ -73,7 +73,7 @@ class Layers(nn.Sequential):
 
 
 class OverlappedStage(pipelining.PipelineStage):
-    """Transfers while it computes, as the plan assumes.
+    """This stage transfers while it computes, as the plan assumes.
 
     Gloo moves a tensor only once its receiver has asked, and PyTorch's schedules ask only when they
     have nothing left to compute. So this asks one micro-batch ahead, and waits one behind to send.

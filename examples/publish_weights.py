@@ -1,4 +1,4 @@
-"""A trainer's weights, sent to inference hosts. Each of these may run on any host:
+"""Sends a trainer's weights to inference hosts. Each of these commands may run on any host:
 
 banyan scheduler
 python examples/publish_weights.py serve

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-# These name Bazel's own outputs, or the precompiled header, which only GCC can read.
+# These flags name Bazel's own outputs, or the precompiled header, which only GCC can read.
 _DROPPED_WITH_VALUE = {"-MF", "-o", "-c", "-include"}
 _DROPPED = {"-MD", "-Winvalid-pch", "-Werror", "-fno-canonical-system-headers"}
 

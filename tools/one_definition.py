@@ -16,7 +16,7 @@ from typing import Any
 Tag = dict[str, Any]
 
 TYPES = {"class", "struct", "union", "enum"}
-# The linker refuses two definitions of a function or variable, unless one is among these.
+# The linker refuses two definitions of a function or variable, unless one has such a property.
 MERGED = {"inline", "constexpr", "consteval", "template"}
 
 
@@ -60,7 +60,7 @@ def is_external(tag: Tag, functions: set[tuple[str, str]]) -> bool:
 
 
 def definitions(tags: list[Tag]) -> dict[str, list[Tag]]:
-    """Groups them by name, and functions by their parameters' types too."""
+    """Groups the tags by name, and functions by their parameters' types too."""
     named: list[tuple[Tag, list[str]]] = []
     for tag in tags:
         if tag["kind"] != "parameter":
@@ -94,7 +94,7 @@ def signature(function: Tag, parameters: list[str]) -> str:
 
 
 def clash(tags: list[Tag]) -> bool:
-    """Within one file the compiler finds it, or the definitions are the branches of an #if."""
+    """Whether definitions clash silently. In one file, the compiler or an #if sorts them out."""
     silent = any(tag["kind"] in TYPES or properties(tag) & MERGED for tag in tags)
     return silent and len({tag["path"] for tag in tags}) > 1
 

@@ -19,7 +19,7 @@ from lab.benchmark.rounds import round_times
 ROOT = Path(__file__).resolve().parents[2]
 BANYAN = "//cli:banyan"
 
-# Timed rounds in a launch, after the one that warms up. Slow jobs are also the steadiest.
+# A launch times this many rounds, after one that warms up. Slow jobs are also the steadiest.
 ROUNDS = 3
 SLOW_ROUNDS = 1
 
@@ -79,7 +79,7 @@ class Bench:
         log("==> Building (the first build takes about 9 minutes on 2 cores)")
         if subprocess.call([ROOT / "tools/bazel", "build", "--show_result=0", *labels]) != 0:
             raise BenchmarkError("the build failed")
-        # Copies, so that another build cannot change them in mid-run.
+        # The programs are copied, so that another build cannot change them in mid-run.
         for label in labels:
             shutil.copy(ROOT / "bazel-bin" / label[2:].replace(":", "/"), self.program(label))
         self.banyan = self.program(BANYAN)
@@ -88,7 +88,7 @@ class Bench:
         return self._scratch / label.partition(":")[2]
 
     def python_package(self) -> dict[str, str]:
-        """Builds it on first use. Returns the variables with which a child imports it."""
+        """Builds the package on first use. Returns the variables with which a child imports it."""
         package = self._scratch / "python/banyan"
         if not package.exists():
             shutil.copytree(ROOT / "python/banyan", package)
@@ -142,7 +142,7 @@ class Bench:
             "PATH": f"{self._scratch}:{Path(__file__).parent / 'peers'}:{os.environ['PATH']}",
             "PRTE_MCA_plm_ssh_agent": "remote_shell.sh",
             "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
-            "TMPDIR": "/dev/shm",  # The lab's own, which ends with it.
+            "TMPDIR": "/dev/shm",  # The lab has its own /dev/shm, which ends with it.
         }
         mpirun: Command = [
             Path(sys.executable).with_name("mpirun"),
@@ -154,7 +154,7 @@ class Bench:
         return peer_times(name, output, len(hosts), rounds)
 
     def topology(self, fabric: Network) -> str:
-        """The flag that names its file."""
+        """Writes the fabric's topology file, and returns the flag that names it."""
         file = self._scratch / f"fabric{hash(fabric)}.yaml"
         if not isinstance(fabric, Fabric):
             file.write_text(fabric.text())

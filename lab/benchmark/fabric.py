@@ -27,7 +27,7 @@ class Fabric:
         return self.leaves * self.hosts_per_leaf
 
     def t0(self, size: int = PAYLOAD) -> float:
-        """The seconds that `size` bytes take at the rate of a host's link."""
+        """Returns the seconds that `size` bytes take at the rate of a host's link."""
         return 8 * size / self.host_bps
 
     def unshaped(self) -> "Fabric":
@@ -39,7 +39,7 @@ class Fabric:
         return [f"gpu{index:0{width}}" for index in range(self.workers)]
 
     def scattered(self) -> list[str]:
-        """The same hosts, with no two neighbours in one rack."""
+        """Returns the workers' hosts, ordered so that no two neighbours share a rack."""
         hosts = self.in_rack_order()
         step = self.hosts_per_leaf
         return [host for slot in range(step) for host in hosts[slot::step]]

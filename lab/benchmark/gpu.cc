@@ -1,4 +1,4 @@
-// The GPU's kernels and staging beside plain copies, as Markdown.
+// Times the GPU's kernels and staging beside plain copies, and prints a Markdown table.
 //   gpu [MI_VALUES [TORCH_TOPK_SECONDS]]
 #include <algorithm>
 #include <cstring>
@@ -17,7 +17,7 @@
 namespace banyan::lab {
 namespace {
 
-// The largest that a round chooses by itself.
+// This chunk size is the largest that a round chooses by itself.
 constexpr uint32_t kChunkBytes = kMiB;
 constexpr uint32_t kChunk = kChunkBytes / sizeof(float);
 constexpr size_t kScratchBytes = kChunkBytes / 4;
@@ -72,7 +72,7 @@ class Benchmark {
     return reinterpret_cast<kernels::EncodeResult*>(results_.get()) + chunk;
   }
 
-  // In seconds, after one run to warm up.
+  // Returns the median seconds of the work, after one run to warm up.
   double Time(const std::function<void()>& work) const {
     std::vector<double> times;
     for (int run = 0; run <= kRuns; ++run) {

@@ -1,5 +1,5 @@
-// The kernels beside a plain copy, on one thread and on arrays far larger than the caches. Bytes
-// count each array once for being read and once for being written.
+// Times the kernels beside a plain copy, on one thread and on arrays far larger than the caches.
+// Bytes count each array once for being read and once for being written.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -64,7 +64,7 @@ void AdamW(benchmark::State& state) {
   static const std::vector<float> values = RandomValues();
   for (float* array : {parameters, first, second, gradient}) std::ranges::copy(values, array);
   static uint64_t step = 0;
-  // PyTorch's defaults.
+  // These settings are PyTorch's defaults.
   constexpr kernels::OptimizerSettings kSettings{.kind = kernels::OptimizerSettings::Kind::kAdamW,
                                                  .learning_rate = 1e-3,
                                                  .weight_decay = 1e-2,
@@ -76,7 +76,7 @@ void AdamW(benchmark::State& state) {
   });
 }
 
-// Chunk by chunk, as a worker sends them. A residual is fed new values in every round.
+// Encodes chunk by chunk, as a worker does. A residual is fed new values in every round.
 void MeasureCodec(benchmark::State& state, const compress::CodecChoice& choice,
                   bool with_feedback) {
   constexpr size_t kChunk = 64 << 10;

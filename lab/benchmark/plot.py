@@ -1,4 +1,4 @@
-"""The page's pictures."""
+"""Draws the pictures of docs/performance.md."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,7 +45,7 @@ matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "banyan", "f
 
 
 def draw(cases: Mapping[str, Figures], file: Path) -> None:
-    """Round times: the bars whose cases have results, and nothing where none has."""
+    """Draws a bar for each round time that has results, and writes no file if none has."""
     t0 = REFERENCE.t0()
     panels = {
         title: shown

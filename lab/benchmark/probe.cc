@@ -1,6 +1,6 @@
-// What the kernel allows: one node of a bare TCP tree, with no faults, credits or pacing. Leaves
-// and the root lend their pages to their sockets, and inner nodes pass results down without reading
-// them.
+// The probe shows what the kernel allows. It is one node of a bare TCP tree, with no faults,
+// credits or pacing. Leaves and the root lend their pages to their sockets, and inner nodes pass
+// results down without reading them.
 //
 //   probe allreduce|pull BYTES ROUNDS RANK CHILDREN [PARENT]
 //
@@ -132,7 +132,7 @@ class Node {
     if (!reduces_) LendOnes(children_.front());
   }
 
-  // Every mean of ones is one, to within its rounding. It clears the result for the next round.
+  // Checks that the result, a mean of ones, is one, and clears it for the next round.
   bool Verify() {
     const bool right =
         std::ranges::all_of(result_, [](float value) { return std::abs(value - 1) < 1e-5; });
@@ -175,9 +175,9 @@ class Node {
 
   const bool reduces_;
   const size_t bytes_;
-  const std::vector<int> children_;  // The root has one.
+  const std::vector<int> children_;  // The root has one child.
   const int parent_;
-  std::vector<Pipe> pipes_;  // Each child has one, and the last lends `ones_`.
+  std::vector<Pipe> pipes_;  // Each child has a pipe, and the last pipe lends `ones_`.
   std::vector<float> ones_;
   std::vector<float> result_;
   std::vector<std::vector<float>> copies_;

@@ -14,7 +14,7 @@ PROBE = "//lab/benchmark:probe"
 @dataclass(frozen=True)
 class ProbeRun:
     rounds_s: list[float]
-    cpu_s: dict[str, float]  # It is keyed by node, and includes the round that warms up.
+    cpu_s: dict[str, float]  # Each node's time includes the round that warms up.
 
 
 def tree_over(fabric: Fabric) -> dict[str, str]:

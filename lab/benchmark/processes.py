@@ -29,11 +29,11 @@ class Process:
 
     def __init__(self, command: Command, variables: Mapping[str, str] | None = None) -> None:
         self._line = shlex.join(map(str, command))
-        # Appending, so that the lines of several ranks cannot overwrite each other.
+        # The files append, so that the lines of several ranks cannot overwrite each other.
         self._out, self._err = (tempfile.TemporaryFile("ab+") for _ in range(2))  # noqa: SIM115
         self._child = subprocess.Popen(
             command,
-            stdin=subprocess.PIPE,  # Never written: its end tells the child that this process died.
+            stdin=subprocess.PIPE,  # The pipe's end tells the child that this process has died.
             stdout=self._out,
             stderr=self._err,
             env={**os.environ, "OMP_NUM_THREADS": "1", **(variables or {})},
@@ -50,12 +50,12 @@ class Process:
         self._err.close()
 
     def output(self) -> str:
-        """The whole lines so far."""
+        """Returns the whole lines that the child has printed so far."""
         text = _contents(self._out.fileno())
         return text[: text.rfind("\n") + 1]
 
     def ended(self) -> bool:
-        """Raises where it has failed."""
+        """Whether the child has ended. Raises if it has failed."""
         if status := self._child.poll():
             raise self._error(f"exited with status {status}")
         return status is not None
@@ -88,20 +88,20 @@ def _contents(descriptor: int) -> str:
 def run(
     command: Command, variables: Mapping[str, str] | None = None, period_s: float = 0.05
 ) -> str:
-    """`period_s` is how late its end may be noticed."""
+    """Returns the command's output. Its end may be noticed up to `period_s` late."""
     with Process(command, variables) as process:
         return process.finish(period_s)
 
 
 def _stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat that follow the name."""
+    """Returns the fields of /proc/PID/stat that follow the name."""
     return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
 
 
 def _descendants(root: int) -> Iterator[int]:
     children: dict[int, list[int]] = {}
     for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):  # It has just ended.
+        with suppress(OSError, IndexError):  # The process has just ended.
             children.setdefault(int(_stat(int(entry.name))[1]), []).append(int(entry.name))
     pending = [root]
     while pending:
@@ -111,7 +111,7 @@ def _descendants(root: int) -> Iterator[int]:
 
 
 def by_subcommand(root: int) -> dict[str, list[int]]:
-    """The processes below `root` by their first argument, such as "relay"."""
+    """Groups the processes below `root` by their first argument, such as "relay"."""
     found: dict[str, list[int]] = {}
     for pid in _descendants(root):
         with suppress(OSError, IndexError):
@@ -135,13 +135,13 @@ def cpu_seconds_by_thread(pid: int) -> dict[int, float]:
 
 
 def idle_seconds() -> float:
-    """Summed over the machine's processors, with the time that a hypervisor has taken from them."""
+    """Sums idle time over all processors, including what a hypervisor has taken from them."""
     fields = Path("/proc/stat").read_text().split(maxsplit=9)
     return sum(int(fields[index]) for index in (4, 5, 8)) / os.sysconf("SC_CLK_TCK")
 
 
 def _status_bytes(pid: int, field: str) -> int:
-    """0 where the process has ended."""
+    """Returns a size from /proc/PID/status, or 0 if the process has ended."""
     with suppress(OSError):
         for line in Path(f"/proc/{pid}/status").read_text().splitlines():
             if line.startswith(f"{field}:"):

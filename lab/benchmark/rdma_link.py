@@ -32,7 +32,7 @@ class Link:
     """The worker is here, and the shard at the peer. Both have the card under one name."""
 
     banyan: Path
-    peer: list[str]  # Runs a shell command there. Empty where the peer is this host.
+    peer: list[str]  # This prefix runs a shell command at the peer. It is empty for this host.
     device: str
     port: int
     ip: str
@@ -73,7 +73,7 @@ def perftest_bps(link: Link, op: str, chunk: int, size: int) -> float:
         output = run(link.at_peer(["ib_write_bw", *flags, link.ip]))
         server.finish()
     for words in map(str.split, output.splitlines()):
-        # Bytes, iterations, peak, average, and millions of messages a second.
+        # A result has bytes, iterations, peak, average, and millions of messages a second.
         if len(words) == 5 and words[0] == str(chunk):
             return float(words[3]) * 1e9 / directions
     raise BenchmarkError(f"ib_write_bw printed no result:\n{output}")

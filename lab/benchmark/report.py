@@ -14,11 +14,11 @@ Row = Sequence[str]
 @dataclass(frozen=True)
 class Case:
     title: str
-    setting: str  # A sentence that says what was run, and on what.
-    measure: Callable[[Bench], Samples]  # One launch of each of the case's jobs.
+    setting: str  # The setting says in a sentence what was run, and on what.
+    measure: Callable[[Bench], Samples]  # This function launches each of the case's jobs once.
     tables: Callable[[Figures], str]
-    programs: Sequence[str] = ()  # Bazel's labels of what it needs beside `banyan`.
-    once: bool = False  # Whatever --launches says, since it is long.
+    programs: Sequence[str] = ()  # The case needs these Bazel labels beside `banyan`.
+    once: bool = False  # A long case runs once, whatever --launches says.
 
 
 def table(rows: Sequence[Row], header: Row = ("What", "Measured", "Target", "Met")) -> str:

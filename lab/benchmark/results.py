@@ -11,7 +11,7 @@ from typing import Self
 
 from lab.benchmark.processes import BenchmarkError
 
-# One launch: for each figure's name, its value in every round. Times are in seconds.
+# Samples has one launch's value of each figure in every round. Times are in seconds.
 Samples = dict[str, list[float]]
 Figures = dict[str, float]
 
@@ -45,7 +45,7 @@ class Results:
         file.write_text(json.dumps(fields) + "\n")
 
     def figures(self) -> Figures:
-        """The median over rounds, and then over launches."""
+        """Returns each figure's median over rounds, and then over launches."""
         return {
             name: median(median(launch[name]) for launch in self.launches)
             for name in self.launches[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from lab.benchmark.processes import BenchmarkError
 
-# A round of peers/backend.py makes so many small calls, or so many groups.
+# A round of peers/backend.py makes this many small calls, or this many groups.
 SMALL_CALLS = 200
 GROUPS = 64
 
@@ -24,7 +24,7 @@ class Round:
 
 
 def finished_rounds(output: str, ranks: int, op: str | None = None) -> list[Round]:
-    """Those that all ranks have reported, without the first, which is the warm-up."""
+    """Returns the rounds that all ranks have reported, without the first, which is the warm-up."""
     reports: dict[int, dict[int, Any]] = {}
     for line in output.splitlines():
         if not line.startswith("{"):  # Gloo announces its connections on standard output.

@@ -25,7 +25,7 @@ WORKERS = 3
 @dataclass(frozen=True)
 class Choices:
     mi_values: int
-    device: str  # PyTorch's tensors lie there.
+    device: str  # PyTorch's tensors lie on this device.
     logs: Path
 
 
@@ -65,7 +65,7 @@ def _benchmark_rows(output: str) -> list[Row]:
 
 
 def _rate_step(what: str, job: list[str], choices: Choices, copies: int, device: str) -> Step:
-    """Its rate is of `copies` times the model, over the median round but for the first."""
+    """Returns a step that reports `copies` times the model per median round, after the first."""
 
     def read(output: str) -> list[Row]:
         rounds = defaultdict(list)
@@ -167,5 +167,5 @@ PARTS: dict[str, Callable[[Choices], Steps]] = {
     "engines": engines,
     "sanitizer": sanitizer,
 }
-# Nothing in these is timed, so their steps run side by side.
+# Nothing in these parts is timed, so their steps run side by side.
 CONCURRENT = ("sanitizer",)

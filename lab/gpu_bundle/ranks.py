@@ -26,12 +26,12 @@ from lab.gpu_bundle.steps import Row
 BATCH = 32
 WIDTH = 1024
 STEPS = 8
-# The two may round sums differently, and nothing else.
+# Banyan and DDP may differ only in how they round sums.
 ROUNDING = 1e-3
 # A wait that fails must be reported before the step is stopped.
 TIMEOUT_S = 20
 
-# It returns its row's detail, or raises.
+# A check returns its row's detail, or raises.
 Check = Callable[[], str]
 Checks = Iterator[tuple[str, Check]]
 Wrap = Callable[[nn.Module, torch.optim.Optimizer], tuple[nn.Module, Any]]
@@ -42,7 +42,7 @@ class UnavailableError(Exception):
 
 
 class Training(NamedTuple):
-    moved: torch.Tensor  # It is how far each weight has come.
+    moved: torch.Tensor  # `moved` is each weight's change since the start.
     step_ms: float
 
 
@@ -69,7 +69,7 @@ def churn() -> None:
 
 
 def keep_stream_busy() -> None:
-    """What reads a tensor out of its stream's order then finds the values from before."""
+    """Delays the stream, so that a read which ignores its order finds a tensor's old values."""
     if on_gpu():
         square = torch.ones(8192, 8192)
         square @ square
@@ -232,7 +232,7 @@ def publishing() -> Checks:
                 start = time.perf_counter()
                 publisher.publish(tensors, number)
                 times.append(time.perf_counter() - start)
-                # None of this may reach the version, which may not have been copied yet.
+                # This step must not reach the version, which may not have been copied yet.
                 step()
                 churn()
                 distributed.barrier()

@@ -24,7 +24,7 @@ class Step:
     what: str
     command: Sequence[str]
     limit_s: float
-    read: Callable[[str], list[Row]]  # It gets the output, also that of a step that has failed.
+    read: Callable[[str], list[Row]]  # `read` gets the output, even if the step has failed.
     variables: Mapping[str, str] = field(default_factory=dict)
     cannot_run: str | None = None  # A step that fails with these words counts as skipped.
 

@@ -1,4 +1,4 @@
-"""Prints the seconds that torch.topk takes to choose 1% of so many Mi values on a GPU."""
+"""Prints the seconds that torch.topk takes to choose 1% of argv[1] Mi values on a GPU."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-// A lab whose switches are bridges. All its nodes are in one subnet, so no hop can be seen.
+// In a bridged lab the switches are bridges. All nodes are in one subnet, so no hop can be seen.
 #pragma once
 
 #include <string>

@@ -19,9 +19,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Packets beyond this are dropped, as by a full queue.
+// Packets beyond this many bytes are dropped, as by a full queue.
 constexpr size_t kMaxHeldBytes = 256 * kMiB;
-// A batch of 64 KiB fits in this with its headers.
+// A batch of 64 KiB fits in this many bytes with its headers.
 constexpr size_t kMaxPacketBytes = 65 * kKiB;
 constexpr int kMaxReadsInRow = 16;
 
@@ -39,7 +39,7 @@ absl::StatusOr<net::Descriptor> OpenTap(const std::string& name) {
   return tap;
 }
 
-// It returns once the device has been deleted.
+// Returns once the device has been deleted.
 void HoldPackets(const net::Descriptor& tap, Clock::duration delay) {
   std::deque<std::pair<Clock::time_point, std::string>> held;
   size_t held_bytes = 0;

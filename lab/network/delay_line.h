@@ -11,7 +11,7 @@
 
 namespace banyan::lab {
 
-// It acts on one end of the link, in the caller's network namespace, and replaces an earlier delay,
+// Delays one end of the link, in the caller's network namespace. It replaces an earlier delay,
 // whose packets are lost. The process ends with the lab. The caller must have one thread.
 absl::Status DelayArrivals(planning::LinkId link, absl::Duration delay, const Iproute& iproute);
 

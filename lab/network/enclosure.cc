@@ -19,8 +19,8 @@ namespace {
 
 constexpr int kNamespaces = CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC;
 
-// It also reaps orphans, as the first process of a namespace must. There is no deadline: the child
-// is the user's command, or waits for it.
+// Waits for the child, and reaps orphans as the first process of a namespace must. There is no
+// deadline: the child is the user's command, or waits for it.
 int AwaitChild(pid_t child, const sigset_t& watched) {
   while (true) {
     siginfo_t info{};
@@ -135,7 +135,7 @@ absl::Status JoinEnclosure(pid_t lab) {
     return absl::NotFoundError(absl::StrCat(
         "process ", lab, " is no lab of this user's; --lab takes the id of `banyan lab` itself"));
   }
-  // All are opened first, because joining the mount namespace replaces /proc.
+  // All namespaces are opened first, because joining the mount namespace replaces /proc.
   std::vector<net::Descriptor> namespaces;
   for (const std::string_view kind : {"user", "pid_for_children", "ipc", "net", "mnt"}) {
     const std::string path = absl::StrCat(process, "/ns/", kind);

@@ -1,5 +1,5 @@
-// The user, mount, network and process namespaces around a lab. Whatever is made inside them ends
-// with the process that made them, however that ends.
+// An enclosure is the user, mount, network and process namespaces around a lab. Whatever is made
+// inside them ends with the process that made them, however that ends.
 //
 // A process cannot change its own process namespace, so both functions fork and succeed only in the
 // copy. The original passes signals on, and exits with the copy's status. Call them before any

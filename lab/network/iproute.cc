@@ -32,7 +32,7 @@ absl::StatusOr<std::string> FindProgram(std::string_view name) {
       "(8), which is not on PATH: install iproute2 (on Fedora and RHEL, iproute and iproute-tc)"));
 }
 
-// It gives nothing where the writer has not closed the pipe in time.
+// Returns nothing if the writer has not closed the pipe in time.
 std::optional<std::string> ReadToEnd(const net::Descriptor& pipe) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeToRun;
   std::string text;

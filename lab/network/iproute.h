@@ -1,5 +1,5 @@
-// Runs iproute2's programs on a script, in the caller's network namespace. Only for a process that
-// has one thread.
+// Iproute runs iproute2's programs on a script, in the caller's network namespace. The calling
+// process must have one thread.
 #pragma once
 
 #include <string>

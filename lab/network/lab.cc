@@ -46,7 +46,7 @@ absl::Status Await(const std::function<bool()>& condition, std::string_view fail
   return absl::OkStatus();
 }
 
-// One byte a link.
+// The file has one byte for each link.
 absl::Status SaveLinkStates(const planning::Topology& topology) {
   std::string states;
   for (const planning::Link& link : topology.links()) states += static_cast<char>(link.state);
@@ -92,7 +92,7 @@ absl::Status AtBothEnds(const planning::Link& link, const std::function<absl::St
   return InNode(link.b, action);
 }
 
-// From /proc/net/dev, whose lines are "name:", eight numbers received, and eight sent.
+// Parses /proc/net/dev, whose lines are "name:", eight numbers received, and eight sent.
 absl::Status ReadSent(std::string_view devices, planning::LinkId link, LinkCounters& counters) {
   const std::string label = LinkInterface(link) + ":";
   const size_t start = devices.find(label);

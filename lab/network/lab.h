@@ -1,6 +1,6 @@
-// A topology as a real network on this machine: a namespace for each node, a shaped cable for each
-// link, and equal-cost routes or bridges. Beside it an unshaped control network joins every node to
-// a hub.
+// A Lab is a topology as a real network on this machine: a namespace for each node, a shaped cable
+// for each link, and equal-cost routes or bridges. Beside it an unshaped control network joins
+// every node to a hub.
 //
 // A lab's state lies in files that all its processes see, so any of them can open it and change a
 // link. It needs no tearing down. Methods are for a process that has one thread, unless they say
@@ -24,11 +24,11 @@ namespace banyan::lab {
 // Every node has a route to every other, and every link costs the kernel two devices.
 inline constexpr size_t kMaxLabNodes = 512;
 inline constexpr size_t kMaxLabLinks = 4096;
-// tc cannot express the time that a burst takes at less.
+// tc cannot express the time that a burst takes at a lower rate.
 inline constexpr Rate kMinLabRate = Rate::Mbps(0.01);
 inline constexpr absl::Duration kMaxLabDelay = absl::Seconds(10);
 
-// A topology file that is known to fit in a lab.
+// A LabPlan is a topology file that is known to fit in a lab.
 struct LabPlan {
   // A bridged lab's topology has the links marked as down that would form loops.
   static absl::StatusOr<LabPlan> Load(const std::string& path, bool bridged);
@@ -38,7 +38,7 @@ struct LabPlan {
   bool bridged = false;
 };
 
-// What one end of a link has sent, with headers.
+// LinkCounters counts what one end of a link has sent, with headers.
 struct LinkCounters {
   planning::NodeId from = 0;
   planning::NodeId to = 0;
@@ -52,11 +52,11 @@ class Lab {
 
   // Succeeds in a copy of this process, which stands in the new lab's hub; see enclosure.h.
   static absl::StatusOr<Lab> Create(const LabPlan& plan);
-  // The lab that this process is in. Or that of another process, and then in a copy of this one.
+  // Opens this process's lab, or else that of `process`, and then returns in a forked copy.
   static absl::StatusOr<Lab> Open(std::optional<pid_t> process);
 
   const planning::Topology& topology() const { return topology_; }
-  // A copy, since the user's may be a pipe or may change.
+  // Returns the path of the lab's own copy, since the user's file may be a pipe or may change.
   static std::string TopologyFile();
 
   // Returns the value of --interface for a process on the node.
@@ -65,18 +65,18 @@ class Lab {
   // calls, so it may come between fork and exec in a process that had threads.
   bool Enter(planning::NodeId node) const;
 
-  // What the lab's commands need to find its scheduler. Open waits for them.
+  // Saves the variables by which the lab's commands find its scheduler. Open waits for them.
   static absl::Status Publish(const Variables& variables);
   static absl::StatusOr<Variables> Published();
 
   static absl::Status CheckRate(Rate rate);
   absl::Status SetRate(planning::LinkId link, Rate rate) const;
-  // Each direction then takes so much longer.
+  // Each direction of the link then takes `delay` longer.
   absl::Status SetDelay(planning::LinkId link, absl::Duration delay) const;
   // Routes follow at once.
   absl::Status SetUp(planning::LinkId link, bool up) const;
 
-  // Both directions of each link, in the topology's order.
+  // Returns the counters of both directions of each link, in the topology's order.
   absl::StatusOr<std::vector<LinkCounters>> Counters() const;
 
  private:

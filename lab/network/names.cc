@@ -31,7 +31,7 @@ std::string DataAddress(planning::NodeId node) { return Address(kDataNetwork, no
 
 std::string ControlAddress(planning::NodeId node) { return Address(kControlNetwork, node); }
 
-// They follow the nodes' addresses.
+// Cards' addresses follow the nodes' addresses.
 std::string CardAddress(planning::LinkId link, bool at_first_end) {
   constexpr planning::NodeId kFirst = 4000;
   return Address(kDataNetwork, kFirst + 2 * link + (at_first_end ? 0 : 1));

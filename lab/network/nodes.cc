@@ -17,13 +17,13 @@ absl::Status Set(std::string_view setting, uint32_t value) {
   return net::WriteFile(absl::StrCat("/proc/sys/net/", setting), absl::StrCat(value));
 }
 
-// A new namespace inherits some of these from the machine.
+// A new namespace inherits some of these settings from the machine.
 absl::Status Configure(bool forwards) {
   BANYAN_RETURN_IF_ERROR(Set("ipv4/ip_forward", forwards ? 1 : 0));
   // A reply may come back on another link.
   BANYAN_RETURN_IF_ERROR(Set("ipv4/conf/all/rp_filter", 0));
   BANYAN_RETURN_IF_ERROR(Set("ipv4/conf/default/rp_filter", 0));
-  // Its announcements would show in the counters. A kernel may have no IPv6 at all.
+  // IPv6's announcements would show in the counters. A kernel may have no IPv6 at all.
   Set("ipv6/conf/default/disable_ipv6", 1).IgnoreError();
 
   // Both policies hash addresses and ports. The first reuses the sender's hash at every switch, so

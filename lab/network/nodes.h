@@ -1,4 +1,4 @@
-// The network namespaces of a lab's nodes. For the hub, in a process that has one thread.
+// Makes and enters the nodes' network namespaces. The caller is in the hub, and has one thread.
 #pragma once
 
 #include <functional>

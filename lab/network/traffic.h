@@ -1,4 +1,4 @@
-// Other people's traffic in a lab: datagrams at a steady rate, which yield to nobody.
+// SendTraffic emulates other people's traffic in a lab: steady datagrams that yield to nobody.
 #pragma once
 
 #include "absl/status/status.h"
@@ -7,8 +7,8 @@
 
 namespace banyan::lab {
 
-// It sends at this line rate until the time is up, which may be never. It is for a process in the
-// lab that has one thread.
+// Sends at this line rate until the time is up, which may be never. The caller must be in the lab,
+// and have one thread.
 absl::Status SendTraffic(planning::NodeId from, planning::NodeId to, Rate rate,
                          absl::Duration time);
 

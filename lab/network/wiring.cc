@@ -14,7 +14,7 @@ constexpr uint64_t kMinBurst = 128 * kKiB;
 // A fast link must be able to catch up after a timer that fires this late.
 constexpr double kBurstSeconds = 0.001;
 constexpr uint64_t kBurstsInQueue = 8;
-// No machine reaches it, and tc counts a queue's bytes in 32 bits.
+// No machine reaches this rate, and tc counts a queue's bytes in 32 bits.
 constexpr Rate kMaxRate = Rate::Gbps(1000);
 
 // All namespaces share one ARP table, which by default holds only 1,024 entries. With one hardware

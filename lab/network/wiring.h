@@ -1,4 +1,4 @@
-// The scripts for `ip -batch` and `tc -batch` that make a lab's network. Nothing here runs them.
+// Writes the scripts for `ip -batch` and `tc -batch` that make a lab's network, and runs none.
 #pragma once
 
 #include <string>
@@ -9,25 +9,25 @@
 
 namespace banyan::lab {
 
-// One end of a link of a host that has several.
+// A Card is a host's end of a link, where the host has several links.
 struct Card {
   planning::LinkId link = 0;
   planning::NodeId host = 0;
   std::string address;
 };
-// They come in the order of the links.
+// Returns the cards in the order of the links.
 std::vector<Card> CardsIn(const planning::Topology& topology);
 
-// For ip in the hub, once all nodes have namespaces: the hub's side of the control network.
+// Sets up the hub's side of the control network. Run it with ip once all nodes have namespaces.
 std::string HubScript(const planning::Topology& topology);
 
-// For ip in a node, after the hub's script and those of all lower nodes: its control
-// interface and its links.
+// Sets up a node's control interface and links. Run it with ip in the node, after the hub's script
+// and those of all lower nodes.
 std::string LinksScript(const planning::Topology& topology, planning::NodeId node);
-// For ip in a node of a routed lab, after that: its data address, and those of its cards.
+// Adds the data address and the cards' addresses in a node of a routed lab, after LinksScript.
 std::string AddressesScript(const planning::Topology& topology, planning::NodeId node);
 
-// It has one of ip's commands for each address that a node can send to, always in the same order.
+// Returns an ip command for each address that a node can send to, always in the same order.
 std::vector<std::string> RouteCommands(const planning::Topology& topology, planning::NodeId node,
                                        const ForwardingTable& table);
 
@@ -40,7 +40,7 @@ std::string ShapeScript(planning::LinkId link, Rate rate);
 // Returns commands for ip at one end of a link, which bring up its delay line's device.
 std::string TapScript(planning::LinkId link);
 
-// These return commands for tc there, which send the link's arrivals to that device, and no longer.
+// Return tc's commands that start and stop diverting a link's arrivals to its delay line's device.
 std::string DivertScript(planning::LinkId link);
 std::string UndivertScript(planning::LinkId link);
 

@@ -8,7 +8,7 @@ from banyan._options import PROGRAM
 
 
 def main() -> None:
-    # Python ignores these, and the program would inherit that.
+    # Python ignores these signals, and the executed program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(PROGRAM, [PROGRAM, *sys.argv[1:]])

@@ -1,4 +1,4 @@
-"""Callers' arrays, as the library needs them: contiguous, aligned, and with their CUDA stream."""
+"""Prepares callers' arrays for the library: contiguous, aligned, and with their CUDA stream."""
 
 import sys
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from banyan import _native
 from banyan._errors import refusal
 
-# A NumPy array, or anything with __dlpack__.
+# An Array is a NumPy array, or anything with __dlpack__.
 Array: TypeAlias = Any
 
 
@@ -18,7 +18,7 @@ def is_torch(array: Array) -> bool:
 def describe(name: str, array: Array) -> _native.Array:
     if is_torch(array):
         torch, array = sys.modules["torch"], array.detach()
-        # Its __dlpack__ would have the default stream wait for the current one.
+        # A tensor's __dlpack__ would make the default stream wait for the current one.
         if array.is_cuda and array.layout == torch.strided:
             array = torch.utils.dlpack.to_dlpack(array)
     try:

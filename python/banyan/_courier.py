@@ -1,4 +1,4 @@
-"""Takes a job's token from rank 0 to the others, over a board that strangers may read."""
+"""Takes a job's token from rank 0 to the other ranks, over a store that strangers may read."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ _BASE_POINT = (9).to_bytes(32, "little")
 
 
 class Courier:
-    """A courier serves one meeting. Ranks that share a temporary folder use a private file in it.
+    """A Courier serves one rendezvous. Ranks that share a temporary folder use a private file.
 
     For the others, rank 0 masks the token with a secret that it shares with each by X25519.
     """
@@ -45,6 +45,6 @@ class Courier:
             raise BanyanError("rank 0's daemons have ended; its output says why") from None
 
     def _mask(self, token: str, key: str) -> str:
-        """It is its own inverse."""
+        """XORs the token with the secret shared with `key`'s owner. A second call undoes that."""
         pad = hashlib.sha256(_native.x25519(self._secret, bytes.fromhex(key))).hexdigest()
         return f"{int(token, 16) ^ int(pad, 16):064x}"

@@ -1,4 +1,4 @@
-"""What a job declares. The optimizers have the meanings and defaults of torch.optim's."""
+"""The arguments of `Worker.declare`. The optimizers have torch.optim's meanings and defaults."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,20 +9,20 @@ from banyan._errors import InvalidArgumentError
 
 @dataclass(frozen=True)
 class Tensor:
-    """Declares a tensor that needs more than its array."""
+    """Wraps an array for `Worker.declare`, to give its tensor options other than the defaults."""
 
     array: Array
-    # Otherwise the array gives only the shape, type and device, and the tensor starts as zeros.
+    # If false, the array gives only the shape, type and device, and the tensor starts as zeros.
     initial: bool = True
     group: int = 0
     priority: int = 0
     exact: bool = False
-    local: bool = False  # The program steps it too, between calls of `merge`.
+    local: bool = False  # If true, the program steps the tensor too, between calls of `merge`.
 
 
 @dataclass(frozen=True)
 class Scratch(Tensor):
-    """It is only all-reduced or broadcast, and is in no checkpoint. These are declared last."""
+    """A scratch tensor is only all-reduced or broadcast, is never saved, and is declared last."""
 
     initial: bool = False
     exact: bool = True
@@ -30,13 +30,13 @@ class Scratch(Tensor):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of float32 under 64-bit keys. Each starts uniform in [-scale, scale]."""
+    """Declares an embedding table of float32 rows under 64-bit keys, initially within ±`scale`."""
 
     width: int
     group: int = 0
     scale: float = 0
     seed: int = 0
-    max_bytes: int = 0  # Over all shards. With 0, only their own memory limits it.
+    max_bytes: int = 0  # The limit is over all shards. With 0, only their memory limits the table.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class AdamW:
 
 @dataclass(frozen=True)
 class Adagrad:
-    """Adagrad is for tables alone. On a table, Adam is torch.optim.SparseAdam."""
+    """Adagrad steps only tables. On a table, `Adam` behaves as torch.optim.SparseAdam."""
 
     learning_rate: float = 1e-2
     learning_rate_decay: float = 0
@@ -80,7 +80,7 @@ Optimizer: TypeAlias = Sgd | Adam | AdamW | Adagrad
 
 
 def plain_table(name: str, table: Table) -> tuple[str, int, int, float, int, int]:
-    """The fields of a banyan_table."""
+    """Returns the fields of the C API's banyan_table."""
     for field in ("width", "group", "seed", "max_bytes"):
         value = getattr(table, field)
         if not isinstance(value, int) or not 0 <= value < 1 << 63:
@@ -90,7 +90,7 @@ def plain_table(name: str, table: Table) -> tuple[str, int, int, float, int, int
 
 
 def plain(each: Optimizer) -> tuple[float, ...]:
-    """The fields of a banyan_optimizer."""
+    """Returns the fields of the C API's banyan_optimizer."""
     if isinstance(each, Adagrad):
         own = (each.epsilon, each.learning_rate_decay, each.initial_accumulator)
         return (3, each.learning_rate, 0, 0, 0, False, 0, 0, *own)

@@ -27,14 +27,14 @@ _ALL = [
     *(Dtype(f"U{8 * size}", f"uint{8 * size}", size) for size in (1, 2, 4, 8)),
 ]
 BY_NAME = {each.name: each for each in _ALL}
-# It lacks the two 6-bit types, which only files can hold.
+# BY_STORED lacks the two 6-bit types, which only files can hold.
 BY_STORED = {each.stored: each for each in _ALL}
 CASTABLE = frozenset(BY_NAME[name] for name in ("bfloat16", "float16", "float32", "float64"))
 
 
 @cache
 def name_of(dtype: object) -> str:
-    """Takes a type of PyTorch or NumPy, or its name."""
+    """Returns the name of a PyTorch or NumPy dtype, which may also be given as a name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 

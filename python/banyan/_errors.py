@@ -4,27 +4,27 @@ from typing import NoReturn
 
 
 class BanyanError(RuntimeError):
-    """The join was refused, or the job has failed. Also the base of the others."""
+    """The base of Banyan's exceptions. Raised directly when a join is refused or the job fails."""
 
 
 class InvalidArgumentError(BanyanError, ValueError):
-    """This call or option is wrong. The job, if there is one, goes on."""
+    """An argument or option is wrong. The job, if there is one, goes on."""
 
 
 class PermissionDeniedError(BanyanError):
-    """BANYAN_TOKEN differs from the scheduler's."""
+    """This process's BANYAN_TOKEN differs from the scheduler's."""
 
 
 class TimedOutError(BanyanError):
-    """Somebody was missing for too long."""
+    """A wait for another process, or for new weights, has outlasted its timeout."""
 
 
 class RewoundError(BanyanError):
-    """The job has gone on, or back, without this worker. Declare again."""
+    """The job went back to a checkpoint, or on without this worker. Declare again, or restart."""
 
 
 class TableFullError(BanyanError):
-    """The round has ended, but some new keys got no row. The job goes on."""
+    """A table had no room for some new keys. The round has ended, and the job goes on."""
 
 
 _BY_CODE = {

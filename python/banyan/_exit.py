@@ -1,4 +1,4 @@
-"""Work at the interpreter's exit, on which the exit status depends."""
+"""Runs cleanups at the interpreter's exit, and sets the exit status to 1 if one fails."""
 
 import atexit
 import logging
@@ -10,7 +10,7 @@ _duties: list[Callable[[bool], bool]] = []
 
 
 def at_exit(duty: Callable[[bool], bool]) -> None:
-    """It is told whether the program has raised, and returns false where state has been lost."""
+    """Registers `duty`, which is told if the program raised and returns false if state is lost."""
     _duties.append(duty)
 
 

@@ -1,4 +1,4 @@
-"""What both ends of a feed have in common."""
+"""A check that a feed's Publisher and Subscriber share."""
 
 import socket
 
@@ -7,7 +7,7 @@ from banyan._options import Settings
 
 
 def require_scheduler(settings: Settings) -> None:
-    """One that is named may yet come. One that is neither named nor here is a mistake."""
+    """Raises unless a scheduler is named or runs on this host. A named one may start later."""
     if settings.text("scheduler"):
         return
     try:

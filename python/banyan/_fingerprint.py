@@ -1,8 +1,8 @@
-"""A number that stands for an array's bytes, and that a GPU can work out too.
+"""A fingerprint is a hash of an array's bytes that a GPU can compute too.
 
-It lays their 32-bit words out in a matrix, and adds up each word times a factor for its column and
-one for its row, modulo 2^64. The factors are pseudorandom, so a change that was not made to that
-end goes unseen about once in 2^31 times at worst.
+The hash lays their 32-bit words out in a matrix, and adds up each word times a factor for its
+column and one for its row, modulo 2^64. The factors are pseudorandom, so a change that was not
+crafted to collide goes unseen about once in 2^31 times at worst.
 """
 
 import hashlib

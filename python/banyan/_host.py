@@ -17,7 +17,7 @@ def temporary_folder() -> Path:
 
 
 def own_process() -> list[int]:
-    """This process, as the keeper identifies it."""
+    """Returns this process's identity, as `_keeper.identify` gives it."""
     process = _keeper.identify(os.getpid())
     if process is None or Path("/proc/self").resolve().name != str(os.getpid()):
         raise BanyanError(
@@ -28,9 +28,9 @@ def own_process() -> list[int]:
 
 
 def own_address(of_store: str = "") -> str:
-    """The store's host or MASTER_ADDR, if that is this host, since all ranks are known to reach it.
+    """Returns the store's host or MASTER_ADDR if that is this host, and otherwise "".
 
-    It is ready for a port to be added.
+    All ranks are known to reach that address. An IPv6 one is in brackets, ready for a port.
     """
     address = (of_store or os.environ.get("MASTER_ADDR", "")).strip("[]")
     if not address or address == "::1" or address.startswith(("127.", "localhost")):

@@ -1,7 +1,7 @@
-"""Runs daemons for processes that may die before them, and ends them when nobody needs them.
+"""The keeper runs daemons for processes that may die first, and ends them when nobody needs them.
 
-It is a program of its own, in a session of its own, and imports nothing of Banyan. Its orders come
-as JSON on standard input.
+It is a separate program in a session of its own, and imports nothing of Banyan. It reads its
+configuration, the `orders`, as JSON on standard input.
 """
 
 import fcntl
@@ -20,14 +20,13 @@ from typing import Any
 
 _PERIOD_S = 0.02
 _TIME_TO_START_S = 60
-_MAX_RESTARTS = 10  # This limits how often a scheduler that is killed is started again.
+_MAX_RESTARTS = 10  # A scheduler that is killed is restarted at most this often.
 
 _stopping = Event()
 _disowned = Event()  # The owner lives, but no longer needs the daemons.
 
 
 def start(orders: dict[str, Any], **arguments: Any) -> "subprocess.Popen[str]":
-    """Starts a keeper."""
     command = [sys.executable, "-I", "-S", __file__]
     keeper = subprocess.Popen(
         command, stdin=subprocess.PIPE, text=True, start_new_session=True, **arguments
@@ -40,7 +39,7 @@ def start(orders: dict[str, Any], **arguments: Any) -> "subprocess.Popen[str]":
 
 
 def start_daemons(orders: dict[str, Any]) -> tuple[list[int] | None, dict[str, str]]:
-    """Returns their keeper, and its answer, which has a `scheduler` or an `error`."""
+    """Returns the keeper's identity, and its answer, which has a `scheduler` or an `error`."""
     keeper = start(orders, stdout=subprocess.PIPE)
     assert keeper.stdout is not None
     with keeper.stdout:
@@ -49,7 +48,7 @@ def start_daemons(orders: dict[str, Any]) -> tuple[list[int] | None, dict[str, s
 
 
 def identify(pid: int) -> list[int] | None:
-    """The id, the parent's and the start time of a process that has not ended."""
+    """Returns a process's id, its parent's id and its start time, or None if it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:
@@ -89,7 +88,7 @@ def _warn(text: str) -> None:
 def _start_daemon(
     daemons: "list[subprocess.Popen[str]]", command: list[str], variables: dict[str, str]
 ) -> None:
-    """Returns once it has logged its start, and from then on passes its warnings and errors on."""
+    """Returns once the daemon has logged its start, and then forwards its warnings and errors."""
     daemon = subprocess.Popen(
         command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
@@ -117,13 +116,13 @@ def _start_daemon(
 
 
 def _keep_cluster(orders: dict[str, Any]) -> None:
-    """A host's shard, a scheduler, or both. Prints the scheduler's address, or an error."""
+    """Runs a host's shard, a scheduler, or both. Prints the scheduler's address, or an error."""
     folder, program = Path(orders["folder"]), orders["program"]
     variables = os.environ | orders["variables"]
     daemons: list[subprocess.Popen[str]] = []
 
     def start_scheduler(listen: str) -> None:
-        # These three are for data, and not for the scheduler.
+        # These three variables configure the data plane, and do not apply to the scheduler.
         own = variables | {f"BANYAN_{name}": "" for name in ("LISTEN", "ADVERTISE", "INTERFACE")}
         flags = [f"--listen={listen}", f"--address-file={folder / 'address'}"]
         _start_daemon(daemons, [program, "scheduler", *flags], own)
@@ -146,7 +145,7 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
             start_scheduler(orders["listen"])
             host, _, port = (folder / "address").read_text().strip().rpartition(":")
             variables["BANYAN_SCHEDULER"] = f"{orders['host'] or host}:{port}"
-        # The scheduler has those ports, and exports its members' metrics too.
+        # The scheduler has the monitoring ports, and exports its members' metrics too.
         own = variables | {f"BANYAN_{name}": "" for name in ("HTTP", "HEALTH", "STAY")}
         if orders["keeps"] == "cluster":
             _start_daemon(daemons, [program, "server"], own)
@@ -183,7 +182,7 @@ def sweep_versions(folder: Path) -> None:
 
 
 def _keep_stage(orders: dict[str, Any]) -> None:
-    """A host's subscriber, for as long as some process has a shared lock on `readers`."""
+    """Runs a host's subscriber for as long as some process has a shared lock on `readers`."""
     folder = Path(orders["folder"])
     command = [orders["program"], "worker", "sync", f"--subscribe={folder / 'stage'}"]
     command += [f"--select-by={folder}"] if orders["selects"] else []

@@ -33,15 +33,15 @@ _folders_in_use: set[Path | None] = set()
 
 @dataclass(frozen=True)
 class Cluster:
-    settings: Settings  # They name the scheduler.
-    keeper: list[int] | None = None  # It is set where this rank sees to its host's daemons.
+    settings: Settings  # The settings name the scheduler.
+    keeper: list[int] | None = None  # Only the rank that manages its host's daemons has a keeper.
     folder: Path | None = None  # Checkpoints go here, if the job has started its own daemons.
 
     def release(self) -> None:
         _folders_in_use.discard(self.folder)
 
     def await_end(self) -> None:
-        """A launcher may kill a shard that has yet to write its checkpoint, or that others need."""
+        """Waits for the shard, which a launcher might kill before it has saved or served others."""
         if self.keeper and (self.settings.elastic or self.settings.text("checkpoint_dir")):
             # The shard ends with its job, whose waits all have deadlines.
             for _ in polls(float("inf")):
@@ -61,7 +61,7 @@ def launcher_restarts() -> bool:
 def find_cluster(
     settings: Settings, place: Place | None = None, *, stateless: bool = False
 ) -> Cluster:
-    """All ranks call it. The daemons that it starts for a `stateless` job keep no checkpoints."""
+    """Finds or starts the daemons, with no checkpoints if `stateless`. All ranks call it."""
     by_hand = is_placed_by_hand(settings)
     place = place or find_place(settings)
     settings |= {"rank": place.rank, "workers": place.workers}
@@ -89,13 +89,13 @@ def find_cluster(
 
 
 def _free_folder(given: Path) -> Path:
-    """Jobs that one process has open at the same time each get their own, by their order."""
+    """Returns a checkpoint folder that no other open job of this process uses."""
     folders = chain([given], (given / f"model-{number}" for number in count(2)))
     return next(folder for folder in folders if folder not in _folders_in_use)
 
 
 class _Launch:
-    """One rank's part in starting the daemons, or in finding those of the attempt before."""
+    """A _Launch is one rank's part in starting the daemons, or in finding the last attempt's."""
 
     def __init__(self, settings: Settings, topic: str) -> None:
         self._settings = settings
@@ -103,7 +103,7 @@ class _Launch:
         name = digest(self._owner[0], self._owner[2], settings.node, topic)
         self._folder = temporary_folder() / f"banyan-{os.getuid()}-{name}"
         self._courier = Courier()
-        self._token: str | None = None  # It stays None where the user has set one at every rank.
+        self._token: str | None = None  # The token stays None if the user has set one everywhere.
         self._record: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
             if self._folder.exists():
@@ -203,5 +203,5 @@ def stop_daemons(keeper: list[int], settings: Settings) -> None:
 
 
 def machine() -> str:
-    """The same for processes that share a loopback interface."""
+    """Returns an id that is the same for processes that share a loopback interface."""
     return digest(boot_id(), Path("/proc/self/ns/net").stat().st_ino)

@@ -1,4 +1,4 @@
-"""The memory of one rank's copy of a version, which serves a later version again."""
+"""Host memory for one rank's copy of a version, which later versions reuse."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ class Room:
 
 
 class Memory:
-    """The same requests get the same pages each time, so only the first version takes faults."""
+    """Memory gives the same requests the same pages, so only the first version has page faults."""
 
     def __init__(self) -> None:
         self._slabs: list[Slab] = []
-        self._used = 0  # So many slabs are in use, and the last of them up to the next.
+        self._used = 0  # This many slabs are in use, the last of them up to offset `_next`.
         self._next = 0
 
     def take(self, nbytes: int) -> Room:
@@ -54,6 +54,6 @@ class Memory:
         return room
 
     def rewind(self) -> None:
-        """It frees the slabs that the last version did not need."""
+        """Starts over for a new version, and frees the slabs that the last one did not need."""
         del self._slabs[self._used :]
         self._used = 0

@@ -1,4 +1,4 @@
-"""Options, and their way to the library and to daemons."""
+"""Holds a job's options, and converts them for the library and for daemons."""
 
 import os
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ PROGRAM = str(Path(__file__).parent / "_installed/bin/banyan")
 
 
 class Settings:
-    """Options as text. They never change."""
+    """Settings are an immutable set of options, held as text."""
 
     def __init__(self, given: Mapping[str, object]) -> None:
         self.given = {name: str(value) for name, value in given.items() if value is not None}
@@ -31,7 +31,7 @@ class Settings:
         return Settings({**self.given, **changes})
 
     def text(self, name: str) -> str:
-        """Returns the option as given, or else its variable, the launcher's, or no text."""
+        """Returns the option as given, or else from Banyan's or the launcher's variable, or ""."""
         return self.given.get(name) or os.fsdecode(_native.setting(name.replace("_", "-")))
 
     def number(self, name: str, default: float) -> float:
@@ -76,7 +76,7 @@ class Settings:
 
     @property
     def relaxation(self) -> str:
-        """The option by which a round's results may not be its own. Otherwise empty."""
+        """The name of the option that lets a worker go on without the slowest, or else ""."""
         workers = self.count("workers", 1)
         asked = {
             "staleness": self.count("staleness", 0) > 0,

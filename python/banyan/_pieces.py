@@ -20,19 +20,19 @@ from banyan._errors import InvalidArgumentError, refusal
 
 @dataclass(frozen=True)
 class Slice:
-    """Some rows of a tensor, whose other rows other ranks publish."""
+    """Gives `publish` some rows of a tensor, whose other rows other ranks publish."""
 
     rows: Array
-    shape: Sequence[int]  # The whole tensor's.
+    shape: Sequence[int]  # This shape is the whole tensor's.
     first_row: int
 
 
 @dataclass(frozen=True)
 class Part:
-    """A block of a tensor, which begins at `offsets` in each dimension."""
+    """Gives `publish` one block of a tensor, which begins at `offsets` in each dimension."""
 
     values: Array
-    shape: Sequence[int]  # The whole tensor's.
+    shape: Sequence[int]  # This shape is the whole tensor's.
     offsets: Sequence[int]
 
 
@@ -49,19 +49,19 @@ _WEIGHTS_STEMS = (*_OWN_STEMS, "pytorch_model", "tf_model", "flax_model", "conso
 class Piece:
     name: str
     dtype: Dtype  # This is the type that is published, which a cast may have changed.
-    shape: list[int]  # The whole tensor's, as a file has it.
-    part: list[int] | None  # It has a first index and an end for each dimension.
-    # It is PyTorch's tensor, or else a contiguous view on the host. It is None once it is copied.
+    shape: list[int]  # This shape is the whole tensor's, as a file has it.
+    part: list[int] | None  # A part has a first index and an end for each dimension.
+    # `values` is a PyTorch tensor or a contiguous view on the host, and None once it is copied.
     values: Array
     nbytes: int
-    # It is false where PyTorch vouches that other ranks with the same part have the same bytes.
+    # No checksum is needed where PyTorch vouches that ranks with the same part have the same bytes.
     compared: bool = True
     is_file: bool = False
     same_as: int = -1
     checksum: int = 0
 
     def location(self) -> Hashable:
-        """It is the same for tied weights."""
+        """Returns a key that is the same for tied weights."""
         values = self.values
         where = (
             (values.device, values.data_ptr(), values.dtype, values.stride())
@@ -71,7 +71,7 @@ class Piece:
         return where, self.dtype, tuple(self.shape), self.part and tuple(self.part)
 
     def packed_address(self) -> int | None:
-        """Where the host has its bytes just as they are published, if it does."""
+        """Returns the host address of the piece's bytes, if they lie there as published."""
         values = self.values
         if not is_torch(values):
             return int(values.address)
@@ -94,7 +94,7 @@ def cast_of(dtype: object) -> Dtype | None:
 def pieces_of(name: str, value: Value, cast: Dtype | None) -> Iterator[Piece]:
     if not isinstance(name, str):
         raise InvalidArgumentError(f"a tensor's name must be text, not {name!r}")
-    name.encode()  # It raises for a lone surrogate.
+    name.encode()  # Encoding raises for a lone surrogate.
     sharding = sys.modules.get("torch.distributed.tensor")
     if sharding is not None and isinstance(value, sharding.DTensor):
         from banyan.torch._sharded import own_parts

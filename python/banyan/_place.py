@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Place:
     rank: int
     workers: int
-    group: ProcessGroup | None = None  # The one that has the same ranks, if there is one.
+    group: ProcessGroup | None = None  # This process group, if any, has the job's ranks.
 
     @property
     def first_global_rank(self) -> int:
@@ -54,7 +54,7 @@ def find_place(settings: Settings, group: ProcessGroup | None = None) -> Place:
 
 
 def launchers_place(settings: Settings) -> Place:
-    """A process that no option and no launcher places is alone."""
+    """Returns the rank that the options or the launcher give, or else rank 0 of 1."""
     rank, workers = settings.text("rank"), settings.text("workers")
     if not (rank and workers) and workers != "1":
         _native.check_launcher()

@@ -1,4 +1,4 @@
-"""The trainer's end of a feed."""
+"""The trainer's end of a feed, which is a named stream of versions of a model's weights."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class _Member:
-    """The library's publisher, with the copies that are on their way to it from a GPU."""
+    """A _Member holds the library's publisher, and the copies on their way to it from a GPU."""
 
     def __init__(self, settings: Settings) -> None:
         self.feed = settings.job
@@ -67,7 +67,11 @@ _dropped: set[_Member] = set()
 
 
 class Publisher:
-    """One rank of a feed's publisher. For one thread at a time."""
+    """Sends versions of a model's weights from a trainer to the `Subscriber`s of a feed.
+
+    A feed is a name that both sides agree on. Both need the same scheduler: set BANYAN_SCHEDULER,
+    or pass a `Scheduler`'s options. Each rank has its own Publisher, for one thread at a time.
+    """
 
     _member: _Member | None = None
 
@@ -91,10 +95,10 @@ class Publisher:
         dtype: object = None,
         max_shard_bytes: int | None = None,
     ) -> int:
-        """Makes a version of all ranks' tensors, and returns its number.
+        """Publishes all ranks' tensors, such as a `state_dict`, as a version. Returns its number.
 
-        It returns when every rank has called it and this one has copied its share. The version
-        travels afterwards. If one rank's tensors are refused, or it times out, it raises at all.
+        The call returns once every rank has made it and this rank has copied its share. The version
+        travels afterwards. If one rank's tensors are refused, or it times out, all ranks raise.
         """
         member = self._open()
         native = member.settled()
@@ -161,7 +165,7 @@ class Publisher:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """The objects of many tensors would have Python search the program's whole heap for garbage."""
+    """Pauses garbage collection, which many tensors' objects would set off on the whole heap."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -13,7 +13,7 @@ _libc = ctypes.CDLL(None)
 
 
 class Renames:
-    """Until the folder exists, or where the user has no inotify watch to spare, it only sleeps."""
+    """Renames uses inotify. Until the folder exists, or with no watch to spare, it only sleeps."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = os.fsencode(folder)
@@ -23,7 +23,7 @@ class Renames:
             weakref.finalize(self, os.close, self._events)
 
     def wait(self, seconds: float) -> None:
-        """It may return early, so the caller looks again."""
+        """Waits for a rename. It may return early, so the caller must check again."""
         if not self._watches:
             self._watches = _libc.inotify_add_watch(self._events, self._folder, _IN_MOVED_TO) >= 0
             if not self._watches:

@@ -1,4 +1,4 @@
-"""How a job's ranks agree on something before they have a scheduler."""
+"""Lets a job's ranks agree on something before they have a scheduler."""
 
 import atexit
 import hashlib
@@ -21,7 +21,7 @@ from banyan import _keeper
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
 from banyan._host import own_process
 
-# Together they tell one launch from all others.
+# Together these variables tell one launch from all others.
 _LAUNCH_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
 _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK")
 _PROXY_FLAGS = (b"--control-port", b"--upstream-host", b"--upstream-port")
@@ -29,12 +29,12 @@ _FIRST_NOTICE_S = 5
 
 
 def boot_id() -> str:
-    """The same for all processes under one running kernel."""
+    """Returns an id that is the same for all processes under one running kernel."""
     return Path("/proc/sys/kernel/random/boot_id").read_text()
 
 
 def digest(*parts: object) -> str:
-    """Fit for a file's name, whatever the parts."""
+    """Returns a short hash of the parts, which is safe in a file's name."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
@@ -82,7 +82,7 @@ def _noticing(rank: int, awaited: Callable[[], str]) -> Iterator[None]:
 
 
 def launchers_process() -> list[int]:
-    """The launcher's process on this host, or else this one, as the keeper identifies it."""
+    """Returns the identity of the launcher's process on this host, or else of this process."""
     process = own_process()
     for marker in ("TORCHELASTIC_RUN_ID", *_MPI_RANKS, "SLURM_STEP_ID"):
         if marker not in os.environ:
@@ -102,7 +102,7 @@ def _started_with(pid: int, variable: str) -> bool:
 
 
 def _launch_name() -> str:
-    """The same at all ranks of one launch, and at no others."""
+    """Returns a name that is the same at all ranks of one launch, and at no others."""
     parts: list[object] = [os.environ.get(name) for name in _LAUNCH_VARIABLES]
     if "OMPI_COMM_WORLD_RANK" not in os.environ and "PMI_RANK" in os.environ:
         # MPICH names no job, but its proxy on every host is told where mpiexec listens.
@@ -114,15 +114,13 @@ def _launch_name() -> str:
 
 
 class Board(Protocol):
-    advice: str  # It follows the news that a rank has not come.
+    advice: str  # This text ends the message that a rank has not come.
 
     def put(self, key: str, text: str) -> None: ...
     def get(self, key: str) -> str | None: ...
 
 
 class StoreBoard:
-    """One of PyTorch's stores."""
-
     advice = ""
 
     def __init__(self, store: Any) -> None:
@@ -137,8 +135,6 @@ class StoreBoard:
 
 
 class FolderBoard:
-    """Files in a folder that all hosts share."""
-
     advice = (
         ". Without PyTorch's store, all hosts must share the home folder, or BANYAN_RENDEZVOUS_DIR"
     )
@@ -172,7 +168,7 @@ class FolderBoard:
             return None
 
 
-_boards: dict[bool, Board] = {}  # It is keyed by whether the rank leads.
+_boards: dict[bool, Board] = {}  # The key is whether the rank is rank 0.
 
 
 def _launchers_store(rank: int, timeout: float) -> Any:
@@ -204,7 +200,7 @@ def _open_board(rank: int, timeout: float) -> Board:
 
 
 class Meeting:
-    """Rank 0 hears from all, and tells them its verdict.
+    """A Meeting is one rendezvous: rank 0 hears from all ranks, and tells them its verdict.
 
     A board may hold all that an earlier attempt wrote. So rank 0 hears only answers to its own new
     call, and the others take only a verdict that names their own new answer.
@@ -218,7 +214,7 @@ class Meeting:
         self._awaited = "rank 0 to come"
 
     def hold(self, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
-        """Both `mine` and what `decide` makes of all ranks' must be JSON."""
+        """Returns what `decide` makes of all ranks' `mine`. Both must be JSON values."""
         if self._ranks == 1:
             return decide([mine])
         leads = self._rank == 0

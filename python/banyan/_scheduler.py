@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 def start_scheduler(
     listen: str, settings: Settings, *, host: str = "", lingers: bool = False
 ) -> tuple[list[int] | None, dict[str, Any], Path]:
-    """Returns its keeper, its address and token as options, and a private folder that goes with it.
+    """Returns a new scheduler's keeper, its address and token as options, and its private folder.
 
-    With `lingers`, it outlives this process for as long as other ranks use it.
+    With `lingers`, the scheduler outlives this process for as long as other ranks use it.
     """
     token = settings.text("token") or secrets.token_hex(32)
     owner = own_process()
@@ -47,9 +47,10 @@ def start_scheduler(
 
 
 class Scheduler:
-    """It lasts until it is closed or this process ends, and is started again if it is killed.
+    """Starts a scheduler, the daemon through which publishers and subscribers find each other.
 
-    `options` has its address and token, for a `Publisher` or a `Subscriber` on any host.
+    Pass `**scheduler.options`, its address and token, to a `Publisher` or `Subscriber` on any host.
+    The daemon lasts until `close` or this process's end, and is restarted if it is killed.
     """
 
     def __init__(self, listen: str = "0.0.0.0:0") -> None:

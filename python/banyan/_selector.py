@@ -17,7 +17,7 @@ _PERIOD_S = 0.02
 
 
 class Selector:
-    """It has a thread of its own, so that a version comes while the program does other work."""
+    """A Selector has its own thread, so that a version arrives while the program is busy."""
 
     def __init__(self, select: Select, folder: Path) -> None:
         self.error: Exception | None = None

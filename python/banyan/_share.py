@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Share:
-    """Where the tensors stay put, it copies only what the scheduler asks of this rank.
+    """If the tensors `stay` in place, a Share copies only what the scheduler asks of this rank.
 
     Otherwise it copies each piece at once, and keeps no reference to it.
     """
@@ -70,7 +70,7 @@ class Share:
         return addresses, self._memory
 
     def ends(self) -> list[Any]:
-        """These are CUDA events, and are none where all copies are done."""
+        """Returns CUDA events that mark the end of the copies from GPUs, if there were any."""
         return self._copies.ends() if self._copies else []
 
     def _tie(self, index: int) -> None:
@@ -88,7 +88,7 @@ class Share:
             piece.same_as = first
 
     def _is_unchanged(self, storage: Callable[[], Any], first: int, index: int) -> bool:
-        """A generator may have freed the memory, or written the next tensor into it."""
+        """Checks a tie, since a generator may have freed the memory or reused it for a tensor."""
         if storage() is None:
             return False
         for event in self.ends():
@@ -96,7 +96,7 @@ class Share:
         return np.array_equal(self._rooms[first].array, self._rooms[index].array)
 
     def _compare(self, indices: Iterable[int]) -> None:
-        """A checksum of 0 is not compared."""
+        """Gives the pieces the checksums by which ranks compare them. One of 0 is not compared."""
         if not self._has_others:
             return
         tensors = {}

@@ -14,15 +14,15 @@ _NO_KEYS = np.zeros(0, np.int64)
 
 
 class Origin(IntEnum):
-    """Where the values that `declare` gave came from."""
+    """An Origin says where the values that `declare` gave came from."""
 
     RANK = 0  # The job is new.
-    SHARDS = 1  # They had state, and no worker was under way.
-    UNDER_WAY = 2  # The same, and other workers were.
+    SHARDS = 1  # The shards had state, and no worker was under way.
+    UNDER_WAY = 2  # The shards had state, and other workers were under way.
 
 
 class Part(IntEnum):
-    """These mirror net/wire/state_request.h, which also describes Progress."""
+    """The parts mirror net/wire/state_request.h, which also describes Progress."""
 
     PROGRESS = 0
     STEPS = 1
@@ -64,7 +64,7 @@ class StateWorker(Worker):
     def set_intent(
         self, lines: Iterable[str], *, auxiliary: bool, scales: Sequence[float] = ()
     ) -> None:
-        """The job fails where ranks differ in these. An auxiliary round is no step."""
+        """Describes this round. The job fails if ranks differ. An auxiliary round is no step."""
         self._native.set_intent(auxiliary, "\n".join(lines), scales)
 
     def set_optimizer(self, group: int, optimizer: Optimizer) -> None:

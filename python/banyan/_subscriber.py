@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _is_confirmed(file: Path) -> bool:
-    """A folder may be from any earlier run. A live daemon locks what the feed has confirmed."""
+    """Whether a live daemon has locked the file as confirmed. An earlier run may have left it."""
     question = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
     with file.open("rb") as opened:
         answer = fcntl.fcntl(opened, fcntl.F_OFD_GETLK, question)
@@ -38,7 +38,7 @@ def _is_confirmed(file: Path) -> bool:
 
 
 class Subscriber:
-    """A reader of a feed. For one thread at a time."""
+    """Receives the weights that a `Publisher` sends to the named feed. Use one thread at a time."""
 
     def __init__(
         self,
@@ -49,9 +49,10 @@ class Subscriber:
         token: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        """`staging` needs room for two versions. The host's first reader's options count.
+        """A daemon receives versions into `staging` for the whole host, and needs room for two.
 
-        A reader that gives `select` has a daemon of its own, and another thread calls that.
+        The options of the host's first subscriber count. `select(name, shape)` returns the slices
+        of a tensor to receive, or None to skip it. It runs on another thread, with its own daemon.
         """
         if select is not None and not callable(select):
             raise InvalidArgumentError(f"select must be a function, not {select!r}")
@@ -62,8 +63,8 @@ class Subscriber:
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._renames = Renames(self._folder / "stage")
         self._seen = ""
-        self._ask_for_reason_at = 0.0  # It warns only once.
-        self._last: Version | None = None  # Keeps `receive().path` valid.
+        self._ask_for_reason_at = 0.0  # `receive` warns of the reason only once.
+        self._last: Version | None = None  # This reference keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
         self._selector = Selector(select, self._folder) if select else None
         if self._selector:
@@ -71,13 +72,13 @@ class Subscriber:
         self._see_to_daemon()
 
     def poll(self) -> Version | None:
-        """The newest version, unless it has been returned before. Older ones are skipped."""
+        """Returns the newest version at once, or None if none is new. Older ones are skipped."""
         if self._lock is None:
             raise InvalidArgumentError("the subscriber has been closed")
         if self._selector and self._selector.error:
             raise self._selector.error
         stage = self._folder / "stage"
-        with suppress(FileNotFoundError):  # There is none yet, or it is being replaced.
+        with suppress(FileNotFoundError):  # There is no version yet, or it is being replaced.
             name = (stage / "current").readlink().parts[0]
             if name != self._seen and _is_confirmed(stage / name / "version.json"):
                 version = Version(stage / name, self._folder, self._last)
@@ -88,7 +89,7 @@ class Subscriber:
         return None
 
     def receive(self, timeout: float | None = None) -> Version:
-        """Waits for such a version, by default for the option `timeout`."""
+        """Waits for a new version, for `timeout` seconds or else as long as the option says."""
         seconds = self._settings.timeout if timeout is None else timeout
         for _ in polls(seconds, self._renames.wait):
             if (version := self.poll()) is not None:
@@ -103,7 +104,7 @@ class Subscriber:
         raise TimedOutError(f"{silence}: {reason}" if (reason := self._wait_reason()) else silence)
 
     def close(self) -> None:
-        """The host's last reader takes the daemon and its files with it."""
+        """Unsubscribes. After the host's last subscriber, the daemon ends and removes its files."""
         if self._lock is not None:
             self._lock.close()
         if self._selector:
@@ -117,7 +118,7 @@ class Subscriber:
         self.close()
 
     def _wait_reason(self) -> str:
-        """What the daemon has last said, if that is that it cannot reach the scheduler."""
+        """Returns the daemon's last log line, if that says that it cannot reach the scheduler."""
         with suppress(OSError):
             last = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
             if (start := last.find("waiting for the scheduler")) >= 0:
@@ -125,7 +126,7 @@ class Subscriber:
         return ""
 
     def _enter(self) -> IO[str]:
-        """The last readers' keeper may be removing the folder."""
+        """Takes a reader's lock, and retries while an earlier keeper is removing the folder."""
         for _ in polls(self._settings.timeout):
             with suppress(FileNotFoundError):
                 path = private_folder(self._folder) / "readers"
@@ -147,7 +148,7 @@ class Subscriber:
             if error.exists():
                 message = error.read_text(errors="replace").strip()
                 error.unlink()
-                # It has then had no room for its last words.
+                # An empty file means that the daemon had no room to write its error.
                 raise BanyanError(message or f"{self._folder.parent} is full")
             orders = {
                 "keeps": "stage",

@@ -48,7 +48,7 @@ def _link_tree(source: Path, target: Path) -> None:
 
 
 class Version:
-    """One whole version. It stays as it is while this object, or any tensor from it, lives."""
+    """One complete set of published weights. It stays intact while it or a tensor from it lives."""
 
     def __init__(self, staged: Path, beside: Path, last: Version | None) -> None:
         self.number, self._stamp = map(int, staged.name.split("-")[2:])
@@ -65,12 +65,12 @@ class Version:
 
     @property
     def folder(self) -> Path:
-        """The version's files are here for as long as this object lives or is newest."""
+        """The folder of the version's files, valid while this object lives or is the newest."""
         return self._own / "files"
 
     @cached_property
     def path(self) -> Path:
-        """It is the version's safetensors file, or `folder` where there are several."""
+        """The path of the version's safetensors file, or `folder` if there are several."""
         files = list(self.folder.glob("*.safetensors"))
         usual = self.folder / "model.safetensors"
         return usual if usual in files else files[0] if len(files) == 1 else self.folder
@@ -81,14 +81,14 @@ class Version:
 
     @cached_property
     def changed(self) -> list[str]:
-        """The tensors that may differ from the version that this subscriber returned last."""
+        """The names of the tensors that may differ from the subscriber's previous version."""
         stamps = zip(self._listing, self._facts["changed_at"], strict=True)
         return [each.name for each, stamp in stamps if stamp > self._last_stamp]
 
     def tensors(
         self, framework: Literal["torch", "numpy"] = "torch"
     ) -> Iterator[tuple[str, Array]]:
-        """One at a time, on the host, as an inference engine's `load_weights` takes them."""
+        """Yields (name, tensor) pairs in host memory, as an engine's `load_weights` takes them."""
         if framework not in ("torch", "pt", "numpy", "np"):
             raise InvalidArgumentError(f"the framework must be torch or numpy, not {framework!r}")
         convert = _as_numpy if framework in ("numpy", "np") else _as_torch
@@ -96,9 +96,9 @@ class Version:
             yield stored.name, convert(stored, raw)
 
     def changes(self, since: Version) -> Iterator[tuple[str, NDArray[np.intp] | None]]:
-        """Yields each tensor that differs, with the flat indices of the elements that do.
+        """Yields the name of each tensor that differs from `since`, and the flat indices that do.
 
-        A tensor that `since` lacks, or has with another type or shape, has None for those.
+        The indices are None for a tensor that `since` lacks, or has with another type or shape.
         """
         before = {stored.name: (stored, raw) for stored, raw in since._bytes()}
         for stored, raw in self._bytes():
@@ -120,7 +120,7 @@ class Version:
         return [_Stored(*each) for each in json.loads((self._own / "tensors.json").read_bytes())]
 
     def _bytes(self) -> Iterator[tuple[_Stored, NDArray[np.uint8]]]:
-        """The mappings are private, so a write to a tensor changes no file."""
+        """Yields each tensor's bytes from a private mapping, so a write changes no file."""
         mapped: dict[str, NDArray[np.uint8]] = {}
         for stored in self._listing:
             if stored.file not in mapped:

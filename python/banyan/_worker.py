@@ -1,4 +1,4 @@
-"""One rank of a job. It mirrors <banyan/worker.h>, which has the rules of a round."""
+"""Worker is one rank of a job. It mirrors <banyan/worker.h>, which has the rules of a round."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 _FLOATS = ("float32", "float16", "bfloat16")
-# These follow the library's order. Those after the floats can only be stored, broadcast and pulled.
+# TYPES has the library's order. Those after _FLOATS can only be stored, broadcast and pulled.
 TYPES = (*_FLOATS, "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 _PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE, _MERGE, PUSH_SHARED, STEP_HELD = range(8)
-# How long a process that exits without closing its worker looks out for others that go on.
+# A process that exits without closing its worker watches this long for ranks that go on.
 _EXIT_PATIENCE_S = 1
 
 _open: list[Worker] = []
@@ -34,17 +34,17 @@ _open: list[Worker] = []
 
 class Attendance(NamedTuple):
     throughout: list[int]
-    partly: list[int]  # They dropped out, and count only in the chunks that were complete.
+    partly: list[int]  # These ranks dropped out, and count only in the chunks that were complete.
 
 
 class Handle:
-    """A call that is under way. Its array is Banyan's until `wait` returns or `done` is true."""
+    """An asynchronous call. Leave its array alone until `wait` returns or `done` is true."""
 
     def __init__(self, worker: Worker, outcome: _native.Outcome, refused: bool = False) -> None:
         self._worker, self._outcome, self._refused = worker, outcome, refused
 
     def wait(self) -> None:
-        """Raises the call's error. After Ctrl-C, the call is still under way."""
+        """Blocks until the call is done, and raises its error. Ctrl-C does not cancel the call."""
         try:
             self._outcome.wait()
         except InvalidArgumentError:
@@ -68,7 +68,11 @@ class _RoundHandle(Handle):
 
 
 class Worker:
-    """Made by `join`. Leaving its `with` block closes it, or after an exception counts as dying."""
+    """One rank of a job, as `join` returns it. Servers called shards hold and step the weights.
+
+    Call `declare`, and then for each step `pull`, `push` and `end_round`: that is one round.
+    Leaving the `with` block closes the worker, or after an exception makes it count as dead.
+    """
 
     _state_access = False
     _remedy_for_a_change = ""
@@ -103,12 +107,12 @@ class Worker:
 
     @property
     def version(self) -> int:
-        """How many of the job's rounds the results of this worker's last one hold."""
+        """The number of the job's rounds that this worker's latest results reflect."""
         return self._native.version
 
     @property
     def attendance(self) -> Attendance:
-        """Says who took part in the last round that has finished."""
+        """The ranks that took part in the last round that has finished."""
         by_rank = list(enumerate(self._native.attendance()))
         return Attendance(*([rank for rank, how in by_rank if how == kind] for kind in (2, 1)))
 
@@ -117,7 +121,7 @@ class Worker:
         tensors: Mapping[str, Array | Tensor | Table],
         optimizers: Optimizer | Sequence[Optimizer] = (),
     ) -> None:
-        """Blocks until every rank has declared the same, and the arrays have the job's values."""
+        """Names the tensors, and blocks until all ranks have. The arrays get the job's values."""
         declared = {}
         borrowed_arrays = []
         entries = []
@@ -155,11 +159,11 @@ class Worker:
             borrowed.write_back()
 
     def push(self, name: str, gradient: Array) -> Handle:
-        """The shards step the tensor with the mean over all workers."""
+        """Sends a gradient. The shards step the tensor with the mean over all workers."""
         return self._call(_PUSH, name, gradient)
 
     def pull(self, name: str, value: Array) -> Handle:
-        """Receives the tensor's value as this round leaves it."""
+        """Receives the tensor's value after this round's step into the array `value`."""
         return self._call(_PULL, name, value)
 
     def all_reduce(self, name: str, values: Array) -> Handle:
@@ -167,36 +171,36 @@ class Worker:
         return self._call(_ALL_REDUCE, name, values)
 
     def broadcast(self, name: str, value: Array, root: int = 0) -> Handle:
-        """Copies that rank's array to every other's, and makes it the tensor's value."""
+        """Copies rank `root`'s array to all other ranks, and makes it the tensor's value."""
         return self._call(_BROADCAST, name, value, root)
 
     def store(self, name: str, value: Array) -> Handle:
-        """Makes the array the tensor's value. One worker calls it."""
+        """Makes the array the tensor's value on the shards. Only one worker calls it."""
         return self._call(_STORE, name, value)
 
     def merge(self, name: str, values: Array) -> Handle:
-        """Pushes a local tensor's last value less the array as a gradient, and pulls into it."""
+        """Pushes a local tensor's last value minus `values` as a gradient, and pulls into them."""
         return self._call(_MERGE, name, values)
 
     def lookup(self, name: str, keys: Array, rows: Array) -> Handle:
-        """Receives a row for each key, as this worker's rounds leave it. It belongs to no round."""
+        """Receives each key's row as the rounds ended so far leave it. It belongs to no round."""
         self._native.release_arrays()
         return self._rows(name, keys, rows, pushes=False)
 
     def push_rows(self, name: str, keys: Array, gradients: Array) -> Handle:
-        """Pushes a table's rows, once in a round. Gradients of the same key add up."""
+        """Sends a gradient for each key's row, once in a round. Those of the same key add up."""
         return self._rows(name, keys, gradients, pushes=True)
 
     def set_samples(self, samples: float) -> None:
-        """Weighs this worker in all means. Every rank calls it, before sending anything."""
+        """Sets this worker's weight in all means. Every rank calls it before a round's sends."""
         self._native.set_samples(samples)
 
     def set_learning_rate(self, rate: float, group: int = 0) -> None:
-        """Holds from this round on. Every rank calls it, before sending anything in the round."""
+        """Sets a group's rate from this round on. Every rank calls it before the round's sends."""
         self._native.set_learning_rate(group, rate)
 
     def make_round_exact(self) -> None:
-        """No codec, and no rank left out. Every rank calls it, before sending anything."""
+        """Has this round go uncompressed and wait for all ranks. All call it before they send."""
         self._native.make_round_exact().wait()
 
     def end_round(self) -> Handle:
@@ -210,7 +214,7 @@ class Worker:
         return Handle(self, self._native.barrier())
 
     def checkpoint(self) -> Handle:
-        """Done when the rounds that this worker has ended are on the disk."""
+        """Has the shards save. The handle is done when this worker's ended rounds are on disk."""
         return Handle(self, self._native.checkpoint())
 
     def close(self) -> None:
@@ -286,7 +290,7 @@ class Worker:
                 if not outcome.done():
                     self._staged.append((outcome, borrowed))
                     continue
-                with suppress(BanyanError):  # It is for that call's own handle to raise.
+                with suppress(BanyanError):  # That call's own handle raises the error.
                     outcome.wait()
                     borrowed.write_back()
 
@@ -334,12 +338,16 @@ class Worker:
 
 
 def has_failed(error: BaseException | None) -> bool:
-    """Whether a `with` block that ends so counts as dying."""
+    """Whether a `with` block that ends with this exception makes its worker count as dead."""
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 def join(**options: Unpack[Options]) -> Worker:
-    """Blocks until every rank and shard has come. With no scheduler named, it starts its own."""
+    """Joins a job as one rank, and blocks until all its ranks and shards have come.
+
+    The rank comes from the process group or the launcher. Unless a scheduler is named, as by
+    BANYAN_SCHEDULER, the job starts its own scheduler and shards (parameter servers).
+    """
     cluster = find_cluster(Settings.of(options))
     return Worker(cluster.settings, cluster)
 

@@ -21,7 +21,7 @@ from banyan._subscriber import Subscriber
 
 @CheckpointEngineRegistry.register("banyan")
 class Engine(CheckpointEngine):
-    """Its publisher and its subscriber outlast each update, so that the next is only changes."""
+    """Sends verl's weights. It stays connected between updates, so later ones send only changes."""
 
     def __init__(
         self, bucket_size: int = 0, is_master: bool = False, all_ranks: bool = False, **options: Any
@@ -31,7 +31,7 @@ class Engine(CheckpointEngine):
         self._all_ranks = all_ranks
         self._options = options
         self._scheduler: Scheduler | None = None
-        self._feed: dict[str, Any] = {}  # It has the keywords of the end that is open.
+        self._feed: dict[str, Any] = {}  # These keywords made the open Publisher or Subscriber.
         self._offered: dict[str, Any] = {}
         self._prepared = 0
         self._number = 0
@@ -77,7 +77,7 @@ class Engine(CheckpointEngine):
         self._feed = feed
 
     def finalize(self) -> None:
-        """The rollouts have the version by now, and the process's exit need not wait for it."""
+        """Confirms that the rollouts have the version, so that the exit need not wait for it."""
         if self._publisher:
             self._publisher.flush()
 
@@ -105,7 +105,7 @@ class Engine(CheckpointEngine):
             yield name, tensor.to(device)
 
     def close(self) -> None:
-        """verl never calls it, and its processes' ends do as well."""
+        """Closes the engine. verl never calls this, and ending the process does just as well."""
         self._close_ends()
         if self._scheduler:
             self._scheduler.close()

@@ -25,7 +25,7 @@ def launch(
     *flags: str,
     hosts: Sequence[str] = (),
 ) -> Samples:
-    """Figures are "NAME BACKEND OP". It takes PyPI's PyTorch, since the backend needs a new one."""
+    """Figures are named "NAME BACKEND OP". PyTorch is PyPI's, since the backend needs a new one."""
     find = 'source "$0/tools/environment.sh" && pytorch_environment'
     python = run(["bash", "-c", find, ROOT]).strip() + "/bin/python"
     command = [python, "-m", "lab.benchmark.peers.backend", str(PAYLOAD), ",".join(backends)]

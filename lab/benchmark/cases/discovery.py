@@ -31,7 +31,7 @@ def time_job(
 
 
 def first_round_at(bench: Bench, network: Network, *flags: str) -> float:
-    """The seconds from starting a small job's first worker to the end of its first round."""
+    """Returns the seconds from a small job's first worker's start to its first round's end."""
     script = f"date +%s.%N; {bench.banyan} worker bench --size=4 --rounds=1 >&2; date +%s.%N"
     command = bench.job(network, PLAIN.scattered(), ["sh", "-c", script], *flags)
     times = list(map(float, run(command).split()))

@@ -8,7 +8,7 @@ from lab.benchmark.report import Case, figure, table
 from lab.benchmark.results import Figures, Samples
 
 SIZE = 64 * MIB
-# Each has the first argument of the process that is measured, and the job's compression.
+# Each load has the first argument of the process that is measured, and the job's compression.
 LOADS = {
     "A relay that sums and copies": ("relay", "none"),
     "A shard that steps": ("server", "none"),
@@ -23,7 +23,7 @@ def start_job(bench: Bench, **variables: str) -> Process:
 
 
 def await_work(job: Process, shard_s: float) -> None:
-    """Waits until the job's shard has used so much CPU time."""
+    """Waits until the job's shard has used `shard_s` seconds of CPU time."""
 
     def used_s() -> float:
         return sum(map(cpu_seconds, by_subcommand(job.pid).get("server", [])))
@@ -58,7 +58,7 @@ CASE = Case(
     tables,
 )
 
-# Each has the first argument of its process.
+# Each role has the first argument of its process.
 ROLES = {"A worker": "-m", "A shard that steps with SGD": "server", "A relay": "relay"}
 
 

@@ -16,7 +16,7 @@ from lab.benchmark.processes import BenchmarkError, Command, Process, run
 from lab.benchmark.report import Case, Row, table, verdict
 from lab.benchmark.results import Figures, Samples
 
-# The name, the sizes to profile, and the batch.
+# Each model has a title, the micro-batch sizes to profile, and a batch size.
 MODELS = {"resnet": ("ResNet-18", (1, 2, 4, 8, 16), 32), "gpt2": ("GPT-2", (1, 2), 32)}
 FABRICS = {
     "200 Mbit/s": replace(REFERENCE, relays="none"),
@@ -82,7 +82,7 @@ def measure(bench: Bench) -> Samples:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for links, schedule in product(FABRICS, SCHEDULES):
-            # Afresh, since a shared machine's speed drifts.
+            # Each plan gets a new profile, since a shared machine's speed drifts.
             take_profile(bench, "resnet", folder)
             best = plan(bench, folder / "resnet", FABRICS[links], 2, schedule)
             for split, planned in (("plan", best), ("even", evenly(best))):

@@ -40,7 +40,7 @@ def time_versions(
     ):
         file = Path(scratch) / "model"
         write_model(file, weights)
-        staging = scratch if on_disk else "/dev/shm"  # The lab has its own.
+        staging = scratch if on_disk else "/dev/shm"  # The lab has its own /dev/shm.
         subscribers = [
             stack.enter_context(Process(lab.on(host, [*sync, f"--subscribe={staging}/{host}"])))
             for host in hosts

@@ -48,7 +48,7 @@ def train(bench: Bench, fabric: Fabric, ways: Sequence[str], steps: int, batch: 
             stack.enter_context(Process(lab.on(host, command), variables | {"RANK": str(rank)}))
             for rank, host in enumerate(hosts)
         ]
-        # Asking each raises where it has failed, which rank 0 alone would wait out.
+        # Polling every rank raises if one has failed, while rank 0 alone would wait that out.
         ranks[0].wait_until(lambda: [each.ended() for each in ranks][0], period_s=0.5)  # noqa: RUF015
         return "".join(each.finish() for each in ranks)
 

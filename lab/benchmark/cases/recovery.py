@@ -21,7 +21,7 @@ TARGET_S = 3
 
 
 class Job:
-    """Steps until `stack` closes. The last worker is the one that it can spare."""
+    """A Job steps until `stack` closes. It can go on without its last worker."""
 
     def __init__(self, bench: Bench, lab: RunningLab, stack: ExitStack, *server_flags: str) -> None:
         self.bench, self.lab, self.stack = bench, lab, stack
@@ -40,7 +40,7 @@ class Job:
         )
 
     def rounds(self, after_s: float = 0) -> list[Round]:
-        """Waits for one that ends after that time."""
+        """Returns the rounds that end after `after_s`, once there is one."""
 
         def so_far() -> list[Round]:
             output = "".join(worker.output() for worker in self.workers)
@@ -66,7 +66,7 @@ def signalling(pid: int, number: int) -> Fault:
 
 
 def cutting(job: Job) -> Fault:
-    """No route changes, and nobody is told."""
+    """Returns a fault that takes a link down. No route changes, and nobody is told."""
     (first, *_) = job.lab.status()["jobs"][0]["trees"]
     spine = next(relay for relay in first["relays"] if relay.startswith("spine"))
     script = "ip link set $(ip -br link | grep -om1 '^link[0-9]*') down"

@@ -29,7 +29,7 @@ FABRIC = Fabric(leaves=2, spare_hosts=2).unshaped()
 RELAYS = ("spine0", "spine1", "leaf0", "leaf1")
 SERVERS = ("server 0", "server 1", "server 2", "server 3")
 WORKERS = ("worker 0", "worker 1", "worker 2", "worker 3")
-# From the third minute on these never die, so that a leak in them adds up.
+# From the third minute on these processes never die, so that a leak in them adds up.
 WATCHED = {"scheduler": "Scheduler", "leaf0": "Relay", "server 0": "Shard", "worker 0": "Worker"}
 
 
@@ -115,7 +115,7 @@ class Cluster:
             lambda: self.restart(self.rng.choice(mortal)),
             lambda: self.restart(self.rng.choice(mortal)),
             lambda: self.freeze(self.rng.choice([*mortal, "scheduler"])),
-            # One of these is a shard with its standby, so the job goes back to a checkpoint.
+            # These servers include a shard and its standby, so the job goes back to a checkpoint.
             lambda: self.restart(*SERVERS[1:]),
         ]
         if early:
@@ -123,7 +123,7 @@ class Cluster:
         self.rng.choice(faults)()
 
     def await_rounds(self) -> None:
-        """Raises where any process has ended."""
+        """Waits for every worker to report more rounds, and raises if any process has ended."""
         for name in WORKERS:
             worker = self.running[name]
             wanted = len(worker.output()) + 1000

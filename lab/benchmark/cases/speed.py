@@ -186,7 +186,7 @@ TENSORS_CASE = Case(
 
 
 PLAIN_SWITCHES = replace(REFERENCE, spine_bps=4 * REFERENCE.host_bps, relays="none")
-# The number of spare hosts, and the most that an all-reduce may take in T0.
+# Each number of spare hosts has the most that an all-reduce may take, in T0.
 SPARE_HOSTS = {8: 1.08, 4: 1.38}
 
 

@@ -48,7 +48,7 @@ class Job:
         ]
 
     def next_rounds(self, count: int) -> list[float]:
-        """Returns the seconds of those that end from now on."""
+        """Returns the seconds of the next `count` rounds to end."""
         now = time.time()
 
         def since() -> list[Round]:
@@ -67,7 +67,7 @@ class Job:
         }
 
     def busy_spine(self) -> str:
-        """Flows may all have hashed past any one spine, and slowing that would show nothing."""
+        """Returns the busiest spine. Slowing one that all flows hash past would show nothing."""
         carried = self.carried_to_leaf1()
         return max(carried, key=carried.__getitem__)
 
@@ -75,7 +75,7 @@ class Job:
         run(self.lab.command("link", "leaf1", spine, f"--rate={bps / 1e6:g}Mbps"))
 
     def seconds_until_used(self, spine: str) -> float:
-        """A probe's burst is far less than a quarter of a payload."""
+        """Waits for a round to use the spine. A probe's burst is far less than the 2 MiB here."""
         began = time.monotonic()
         while time.monotonic() < began + 60:
             before = self.carried_to_leaf1()[spine]
@@ -121,7 +121,7 @@ def shared_link(bench: Bench) -> Samples:
 
 
 def calm(bench: Bench, name: str, **variables: str) -> Samples:
-    """A link stays derated for seconds, so the status shows each."""
+    """Counts derated links on a healthy fabric. Each stays so for seconds, so polling sees it."""
     hosts = REFERENCE.in_rack_order()
     worker = bench.worker("allreduce", CALM_SIZE, CALM_ROUNDS, f"--workers={len(hosts)}")
     with bench.lab(REFERENCE, **variables) as lab, ExitStack() as stack:

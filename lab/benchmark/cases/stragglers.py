@@ -18,7 +18,7 @@ QUORUM = f"--quorum={WORKERS - 1}"
 
 
 def computing(command: Command, seconds: float, slower: int) -> Command:
-    """The last rank takes `slower` times as long."""
+    """Adds compute time to the command. The last rank takes `slower` times as long."""
     choice = f"s={seconds}; [ $BANYAN_RANK != {WORKERS - 1} ] || s={seconds * slower}"
     return ["sh", "-c", f'{choice}; exec "$@" --compute=$s', "sh", *command]
 

@@ -9,8 +9,8 @@ from lab.benchmark.report import Case, milliseconds, table, verdict
 from lab.benchmark.results import Figures, Samples
 
 LONGEST_S = 0.1
-GIB = str(2**28)  # So many elements of float32 make a GiB.
-# The workers, what each does, and the job's variables.
+GIB = str(2**28)  # This many elements of float32 make a GiB.
+# Each load has a number of workers, the arguments of peers/loads.py, and the job's variables.
 LOADS: dict[str, tuple[int, list[str], dict[str, str]]] = {
     "A table grows to 50 million rows": (2, ["rows", "1000000", "50"], {}),
     "16 workers push a million rows each": (16, ["rows", "1000000", "2"], {}),

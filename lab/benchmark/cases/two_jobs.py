@@ -24,7 +24,7 @@ ROUNDS = 4
 
 @dataclass(frozen=True)
 class Grants:
-    """What each job held at one moment."""
+    """Grants has the rate that each job held at one moment."""
 
     time_s: float
     bps: dict[str, float]

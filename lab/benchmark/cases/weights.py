@@ -15,7 +15,7 @@ from lab.benchmark.results import Figures, Samples
 
 MOONCAKE = "mooncake-transfer-engine-non-cuda==0.3.13.post1"
 ROW_BYTES = 2 * KIB
-LARGE = (64, 4096)  # These are tensors, and the rows of each.
+LARGE = (64, 4096)  # The large model has this many tensors, and rows in each.
 GB = LARGE[0] * LARGE[1] * ROW_BYTES / 1e9
 PLAIN = replace(REFERENCE, relays="none")
 

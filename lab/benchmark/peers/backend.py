@@ -22,7 +22,7 @@ from lab.benchmark.rounds import GROUPS, SMALL_CALLS
 
 LAYERS = 4
 
-# It prepares a round, and returns what is timed and then what checks it.
+# Preparing a round gives a function to time, and another that checks the result.
 Round = tuple[Callable[[], object], Callable[[], bool]]
 
 

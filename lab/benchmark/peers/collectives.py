@@ -19,8 +19,8 @@ class Group:
     rank: int
     ranks: int
     barrier: Callable[[], object]
-    broadcast: Callable[[np.ndarray], object]  # It copies rank 0's array, in place.
-    allreduce: Callable[[np.ndarray], object]  # It works in place.
+    broadcast: Callable[[np.ndarray], object]  # The broadcast is from rank 0, in place.
+    allreduce: Callable[[np.ndarray], object]  # The all-reduce works in place.
 
 
 def report_round(

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parameters = torch.rand(COUNT, requires_grad=True)
     parameters.grad = torch.rand_like(parameters)
     optimizer = torch.optim.AdamW([parameters], fused=True)
-    optimizer.step()  # The first one allocates the moments.
+    optimizer.step()  # The first step allocates the moments.
     magnitudes = torch.randn(COUNT).abs()
     top_k = timeit.repeat(lambda: magnitudes.topk(COUNT // 100, sorted=False), number=1, repeat=5)
     adamw = timeit.repeat(optimizer.step, number=1, repeat=30)

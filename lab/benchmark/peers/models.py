@@ -60,7 +60,7 @@ class Perceptron(nn.Module):
 
 
 def gpt2() -> Model:
-    """The smallest of Radford et al., 2019, with random weights."""
+    """Returns the smallest GPT-2 (Radford et al., 2019), with random weights."""
     embeddings = Embeddings()
     layers: OrderedDict[str, nn.Module] = OrderedDict(embeddings=embeddings)
     for block in range(12):

@@ -48,7 +48,7 @@ class Block(nn.Module):
 
 
 def resnet18() -> nn.Sequential:
-    """He et al., 2015."""
+    """The architecture is from He et al., 2015."""
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     model = nn.Sequential(
         *(convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
@@ -60,7 +60,7 @@ def resnet18() -> nn.Sequential:
 
 
 def read_data(count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The first images of Fashion-MNIST, or else noise."""
+    """Returns the first images of Fashion-MNIST and their labels, or else noise."""
     if "FASHION_MNIST" not in os.environ:
         return torch.rand(count, 3, 28, 28), torch.randint(10, (count,))
 
@@ -75,7 +75,7 @@ def read_data(count: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 @contextmanager
 def trainer(way: str, device: torch.device) -> Iterator[Trainer]:
-    """The model, its optimizer, and what waits for the end of a step."""
+    """Yields the model, its optimizer, and a function that waits for the end of a step."""
     kind, _, variant = way.partition(":")
     torch.manual_seed(0)
     model = resnet18().to(device)

@@ -26,14 +26,14 @@ SIOCGIFADDR = 0x8915
 
 
 def cpu_seconds() -> float:
-    """It counts this process, and the daemon that receives for it."""
+    """Counts this process, and the daemon that receives for it."""
     daemons = by_subcommand(os.getpid()).get("worker", [])
     own = sum(sum(cpu_seconds_by_thread(pid).values()) for pid in daemons)
     return own + time.process_time()
 
 
 def link_bytes() -> list[int]:
-    """These are the bytes that the host has received, and sent."""
+    """Returns the bytes that the host has received, and those that it has sent."""
     lines = [line.split() for line in Path("/proc/self/net/dev").read_text().splitlines()[2:]]
     return [sum(int(each[field]) for each in lines if each[0] != "lo:") for field in (1, 9)]
 

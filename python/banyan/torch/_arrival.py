@@ -1,4 +1,4 @@
-"""Parameters whose new values are still on their way.
+"""Makes parameters wait for new values that are still on their way from the shards.
 
 Such a parameter changes its class for that time, so that the first operation on it waits. Hooks on
 modules alone would miss every use outside the owner's `forward`: tied weights, attention's output
@@ -18,7 +18,7 @@ from banyan._worker import Handle
 
 _handles: dict[int, tuple[Parameter, Handle, Callable[[], None]]] = {}
 
-# These do not look at the values, and `zero_grad` calls some on every parameter.
+# These properties do not read the values, and `zero_grad` uses some on every parameter.
 _PROPERTIES = ("grad", "requires_grad", "shape", "ndim", "dtype", "device", "is_leaf", "_version")
 _HARMLESS = {
     *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES),
@@ -45,9 +45,9 @@ class _Arriving(Parameter):
 
 
 def can_wait(parameter: Parameter) -> bool:
-    """Whether it alone leads to its memory. A view that the program keeps would not wait."""
+    """Whether only the parameter refers to its memory. A view that is kept would not wait."""
     storage = parameter.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)  # `storage` is the second.
+    return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)  # `storage` is the second user.
 
 
 def expect(parameter: Parameter, handle: Handle, on_arrival: Callable[[], None]) -> None:
@@ -81,7 +81,7 @@ def _await_among(values: Iterable[object]) -> bool:
 
 
 def _await_before_fork() -> None:
-    """A child could wait for nothing. After an error here, its own use of a parameter raises."""
+    """Waits, since a forked child cannot. After an error here, its use of a parameter raises."""
     with suppress(BanyanError):
         _await_among([parameter for parameter, _, _ in _handles.values()])
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Attachment:
-    """What `attach` returns. The job ends when the process does, or on `close`."""
+    """`attach` returns this handle. The rank leaves Banyan's job on `close`, or at exit."""
 
     def __init__(self, model: torch.nn.Module, local_reduce: bool | None, options: Options) -> None:
         self._settings = Settings.of(options)
@@ -67,9 +67,10 @@ class Attachment:
 def attach(
     model: torch.nn.Module, *, local_reduce: bool | None = None, **options: Unpack[Options]
 ) -> Attachment:
-    """Does what `register` does, to whichever DDP trains the model. Every rank calls it.
+    """Has Banyan average the model's gradients, under a framework that wraps it in DDP later.
 
-    It takes effect at that DDP's first forward pass. With one rank and no DDP, it does nothing.
+    Every rank calls it. It calls `register` at that DDP's first forward pass, or with one rank and
+    no DDP does nothing.
     """
     if not isinstance(model, torch.nn.Module):
         raise InvalidArgumentError(f"it takes the model, not {type(model).__name__}")

@@ -18,7 +18,7 @@ Batch = Sequence[tuple[str, torch.Tensor]]
 
 
 class Averager:
-    """With a `local` group, each of a host's ranks carries its own slice to its peers."""
+    """With a `local` group, each of a host's ranks averages only its slice with other hosts."""
 
     def __init__(
         self,
@@ -45,14 +45,14 @@ class Averager:
             raise
 
     def start(self, batch: Batch) -> None:
-        """The tensors have one type and device. They hold their means once `finish` returns."""
+        """Starts averaging tensors of one type and device. They hold their means after `finish`."""
         if self._local is None:
             for name, gradient in batch:
                 self.worker.all_reduce(name, gradient)
             self._batches.append((batch, lambda: None))
             return
         whole = torch.cat([self._in_rows(gradient) for _, gradient in batch], dim=1)
-        whole.div_(self._slices)  # First, so that the sum cannot overflow.
+        whole.div_(self._slices)  # Dividing first keeps the sum from overflowing.
         own = whole.new_empty(whole.shape[1])
         distributed.reduce_scatter(own, list(whole), group=self._local)
         widths = [self._width(gradient) for _, gradient in batch]

@@ -22,7 +22,7 @@ _STEPS_BETWEEN_STORES = 100
 
 
 def saved_buffers(model: torch.nn.Module) -> list[str]:
-    """Those that are in the model's `state_dict`."""
+    """Returns the names of the buffers that are in the model's `state_dict`."""
     return [
         name
         for name, _ in model.named_buffers()
@@ -34,13 +34,13 @@ class Buffers:
     def __init__(self, job: Job, model: torch.nn.Module, *, enabled: bool) -> None:
         self._job, self._model = job, model
         self.saved = saved_buffers(model) if enabled else []
-        # The last copy of each that had its declared shape. Caches change theirs.
+        # Each buffer's last copy with its declared shape is kept, since caches change shape.
         self._copies = {
             name: carried_copy(each)
             for name, each in model.named_buffers()
             if enabled and not each.is_sparse
         }
-        # Batch norm's have no effect on training, so only the others matter to a forward pass.
+        # Batch norm's buffers do not affect training, so only the others matter to a forward pass.
         self._effective = [
             name for name in self.saved if not isinstance(_owner(model, name), _NormBase)
         ]
@@ -59,7 +59,7 @@ class Buffers:
         return {_twin(name): Scratch(each, priority=3) for name, each in self._copies.items()}
 
     def start_alike(self) -> None:
-        """Every rank calls it once, for the buffers that the declaration leaves alone."""
+        """Broadcasts the buffers that the declaration leaves alone. Every rank calls it once."""
         unsaved = {name: each for name, each in self._copies.items() if name not in self.saved}
         if unsaved:
             twins = {_twin(name): each for name, each in unsaved.items()}
@@ -68,7 +68,7 @@ class Buffers:
             restore(self._model.get_buffer(name), copy)
 
     def share(self) -> Callable[[], None]:
-        """Makes its calls in the open round. Returns what to call once that has been ended."""
+        """Broadcasts the buffers in the open round. Returns what to call once that has ended."""
         if not self._shares:
             return lambda: None
         worker = self._job.worker
@@ -111,7 +111,7 @@ class Buffers:
         return [entry, self._model.register_forward_pre_hook(partial(_before_forward, entry.id))]
 
     def store(self, *, now: bool = False) -> None:
-        """Sends the shards, in the open round, those of rank 0's that they lack."""
+        """Sends the shards, in the open round, rank 0's buffers that have changed."""
         self._steps_to_store -= 1
         if self._job.worker.rank != 0 or (self._steps_to_store > 0 and not now):
             return
@@ -123,13 +123,12 @@ class Buffers:
                 self._job.worker.store(name, copy)
 
     def exchange(self, *, now: bool = False) -> Callable[[], None]:
-        """Shares and stores in one round."""
         self.store(now=now)
         return self.share()
 
     @property
     def _shares(self) -> bool:
-        """Nobody may depend on a rank that can leave."""
+        """Whether rank 0 broadcasts its buffers. Nobody may depend on a rank that can leave."""
         return self._job.worker.workers > 1 and not (self._job.settings.elastic or self.left_to_ddp)
 
     def _effective_prints(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Copies tensors to a publisher's memory. Those on a GPU go while the program goes on."""
+"""Copies tensors to a publisher's memory. Copies from a GPU are asynchronous."""
 
 import weakref
 
@@ -31,7 +31,7 @@ class Copies:
         self._streams: set[torch.cuda.Stream] = set()
 
     def add(self, tensor: torch.Tensor, dtype: Dtype, first_byte: int, room: Room) -> None:
-        """`first_byte` is that of a row, in the first dimension that has several."""
+        """`first_byte` must begin a row, along the first dimension that is longer than 1."""
         source = _movable(tensor)
         target = source.dtype if dtype.size == 1 else getattr(torch, dtype.name)
         nbytes = room.end - room.first
@@ -55,7 +55,7 @@ class Copies:
         self._streams.add(stream)
 
     def ends(self) -> list[torch.cuda.Event]:
-        """All copies so far are done once these are."""
+        """Returns events that complete when all copies so far are done."""
         return [stream.record_event(torch.cuda.Event(blocking=True)) for stream in self._streams]
 
     def _has_room(self, device: torch.device, nbytes: int) -> bool:
@@ -67,7 +67,7 @@ class Copies:
 
 
 def _movable(tensor: torch.Tensor) -> torch.Tensor:
-    """Not every operation takes a subclass, or the 4- and 8-bit floating types."""
+    """Returns a plain tensor, since some operations refuse subclasses and 4- or 8-bit floats."""
     if type(tensor) is not torch.Tensor:
         tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
     return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor

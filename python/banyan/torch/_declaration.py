@@ -11,7 +11,7 @@ from banyan._errors import InvalidArgumentError, refusal
 from banyan.torch._embedding import embeddings_of
 from banyan.torch._tensors import FLOATS
 
-# The share of the model's bytes, from its start, that each priority from 3 down reaches.
+# Each priority from 3 down ends at this share of the model's bytes, counted from its start.
 _PRIORITY_ENDS = (0.05, 0.2, 0.5)
 
 
@@ -39,7 +39,7 @@ def check_ddp_ignores_nothing(ignored: Iterable[str]) -> None:
 
 
 def parameters_of(model: torch.nn.Module) -> dict[str, Parameter]:
-    """Those that have values of their own, which an Embedding's does not."""
+    """Returns the model's parameters by name, without the Embeddings' empty stand-ins."""
     check_ddp_ignores_nothing(getattr(model, "_ddp_params_and_buffers_to_ignore", ()))
     stand_ins = {each.stand_in for each in embeddings_of(model).values()}
     owners: dict[tuple[torch.device, int], str] = {}
@@ -61,7 +61,6 @@ def parameters_of(model: torch.nn.Module) -> dict[str, Parameter]:
 
 
 def groups_of(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> dict[torch.Tensor, int]:
-    """The group of each parameter that the optimizer has."""
     own = set(model.parameters())
     groups: dict[torch.Tensor, int] = {}
     for index, group in enumerate(optimizer.param_groups):
@@ -75,7 +74,7 @@ def groups_of(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> dict[
 def parameter_tensors(
     parameters: Mapping[str, Parameter], groups: Mapping[str, int]
 ) -> dict[str, Tensor]:
-    """Those in no group too, so that all ranks start alike. Early layers overtake later ones."""
+    """Declares all parameters, so that ranks start alike. Early layers get higher priorities."""
     total = sum(parameters[name].nbytes for name in groups)
     before = 0
     tensors = {}

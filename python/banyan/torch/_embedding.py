@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class TableModule(torch.nn.Module):
-    """What Embedding and EmbeddingBag share.
+    """TableModule is the base of Embedding and EmbeddingBag.
 
     The parameter `stand_in` has no elements. After a backward pass, its `.grad` has a
     row for each key that the pass has used, so PyTorch's own clipping, scaling and zeroing apply.
@@ -50,7 +50,7 @@ class TableModule(torch.nn.Module):
         self.stand_in = Parameter(torch.empty(0, width))
         self._table = Table(width, scale=scale, seed=seed, max_bytes=max_bytes)
         self._shards: ShardTable | None = None
-        # These count in place of the shards': from a load until the next step, and after closing.
+        # These rows replace the shards' from a load until the next step, and after closing.
         self._rows: Rows | None = None
 
     def extra_repr(self) -> str:
@@ -63,7 +63,7 @@ class TableModule(torch.nn.Module):
         return {**own, "_rows": rows, "_shards": None}
 
     def _look_up(self, keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
-        """Distinct rows, each key's place among them, and the place of the padding's row."""
+        """Returns the distinct rows, each key's index among them, and the padding row's index."""
         name = self._shards.name if self._shards is not None else type(self).__name__
         if not isinstance(keys, torch.Tensor):
             raise InvalidArgumentError(f"table {name!r}: keys are a tensor, not {type(keys)}")
@@ -107,7 +107,7 @@ class TableModule(torch.nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        """The names are those of an exported checkpoint."""
+        """Saves the keys and values under the names that an exported checkpoint has."""
         rows = self._all_rows()
         destination[f"{prefix}keys"] = rows.keys.clone()
         destination[f"{prefix}values"] = rows.values.clone() if rows is self._rows else rows.values
@@ -122,7 +122,7 @@ class TableModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """It also takes the `weight` of a torch.nn.Embedding, whose row i gets the key i."""
+        """Also loads the `weight` of a torch.nn.Embedding, whose row i gets the key i."""
         names = [f"{prefix}keys", f"{prefix}values"]
         if f"{prefix}weight" in state_dict and names[0] not in state_dict:
             names = [f"{prefix}weight"]
@@ -150,21 +150,21 @@ class TableModule(torch.nn.Module):
 
 
 class Embedding(TableModule):
-    """A row of `width` floats for every 64-bit key, in a model under a DistributedOptimizer.
+    """Like torch.nn.Embedding, but any int64 is a key, and the rows are on Banyan's servers.
 
-    The shards step its rows with `optimizer`. Rows start uniform in [-scale, scale]. The key
-    `padding_idx` gives zeros, and has no gradient.
+    The model needs a DistributedOptimizer. The servers step the rows with `optimizer`. A row has
+    `width` floats, and starts uniform in [-scale, scale]. `padding_idx` gives zeros, untrained.
     """
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, keys: torch.Tensor) -> torch.Tensor:
-        """Float32 rows on the keys' device, with one more dimension."""
+        """Returns float32 rows of shape (*keys.shape, width), on the keys' device."""
         rows, places, _ = self._look_up(keys)
         return functional.embedding(places, rows)
 
 
 class EmbeddingBag(TableModule):
-    """An Embedding whose rows are summed, averaged or maximised in bags, as by PyTorch's."""
+    """Like torch.nn.EmbeddingBag, with rows that are kept and stepped as `Embedding`'s are."""
 
     def __init__(
         self,

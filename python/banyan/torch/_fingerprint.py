@@ -17,7 +17,7 @@ _Key = TypeVar("_Key")
 
 
 def fingerprints(tensors: Mapping[_Key, torch.Tensor]) -> dict[_Key, int]:
-    """It waits for each device only once."""
+    """Returns each tensor's fingerprint, and waits for each device only once."""
     found: dict[_Key, int] = {}
     queued: dict[torch.device, dict[_Key, torch.Tensor]] = {}
     for key, tensor in tensors.items():
@@ -37,7 +37,7 @@ def fingerprint(tensor: torch.Tensor) -> int:
 
 
 def on_own_device(tensor: torch.Tensor) -> torch.Tensor:
-    """The fingerprint of a contiguous tensor as a signed number, by PyTorch's own operations."""
+    """Computes a contiguous tensor's fingerprint as a signed number, with PyTorch's operations."""
     columns, rows = _factors(tensor.device)
     row_bytes = 4 * len(columns)
     total = rows.new_zeros(())

@@ -20,12 +20,12 @@ from banyan.torch._embedding import embeddings_of
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# 1 at a rank that has a batch, and 0 at one that only follows the others under `join()`.
+# This tensor is 1 at a rank that has a batch, and 0 at one that only follows under `join()`.
 _ACTIVE = "banyan.active"
 
 
 class Hook:
-    """What `register` returns. The job ends when the process does, or on `close`."""
+    """`register` returns this handle. The rank leaves Banyan's job on `close`, or at exit."""
 
     def __init__(
         self, model: DistributedDataParallel, settings: Settings, local_reduce: bool | None
@@ -103,7 +103,7 @@ def register(
     local_reduce: bool | None = None,
     **options: "Unpack[Options]",
 ) -> Hook:
-    """Has Banyan average the model's gradients. Every rank calls it, before the first step.
+    """Registers a DDP hook by which Banyan averages gradients. All ranks call it before training.
 
     `local_reduce` sums within each host first. By default that happens where all hosts have the
     same number of ranks, above one, unless they are CPUs of a single host.
@@ -142,7 +142,7 @@ def _parameters(model: DistributedDataParallel) -> dict[str, torch.Tensor]:
 def _hosts(
     model: DistributedDataParallel, node: str, wanted: bool | None
 ) -> list[list[int]] | None:
-    """Each host's ranks, where they should reduce among themselves first."""
+    """Returns each host's ranks if they should reduce among themselves first, or else None."""
     if wanted is False:
         return None
     group = model.process_group

@@ -17,7 +17,7 @@ from banyan._options import Settings
 from banyan._state import MOMENTS, Origin, Part, Progress, StateWorker
 from banyan.torch._tensors import FLOATS, carried_copy, host_zeros, restore
 
-_SENT = "banyan.sent"  # It is 1 at the rank that was to send, and 0 at the others.
+_SENT = "banyan.sent"  # This tensor is 1 at the rank that was to send, and 0 at the others.
 
 
 class Job:
@@ -25,7 +25,7 @@ class Job:
         cluster = find_cluster(settings)
         self.settings = cluster.settings
         self.worker = StateWorker(self.settings, cluster)
-        self.resumed = False  # Whether the values are those of an earlier training.
+        self.resumed = False  # A resumed job has the values of an earlier training.
         self._idle_rounds = 0
 
     @property
@@ -91,7 +91,7 @@ class Job:
 
     @contextmanager
     def auxiliary_round(self, lines: Iterable[str]) -> Iterator[None]:
-        """Within it come the round's calls. It ends when their results are there."""
+        """Makes the block's calls one auxiliary round, and then waits for their results."""
         self.begin_auxiliary_round(lines)
         yield
         self.end_auxiliary_round()()
@@ -100,7 +100,7 @@ class Job:
         self.worker.set_intent(lines, auxiliary=True)
 
     def end_auxiliary_round(self) -> Callable[[], None]:
-        """Returns what waits for it."""
+        """Returns a function that waits for the round."""
         self._idle_rounds += 1
         return self.worker.end_round().wait
 
@@ -149,7 +149,7 @@ class Job:
         leader: int | None = None,
         broadcast: bool = False,
     ) -> bool:
-        """It waits for all ranks, in every mode. Returns whether the leader took part."""
+        """Runs a round that always waits for all ranks. Returns whether the leader took part."""
         sent = host_zeros(1).fill_(leader == self.worker.rank)
         with self.auxiliary_round(lines):
             self.worker.make_round_exact()

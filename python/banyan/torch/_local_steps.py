@@ -25,19 +25,19 @@ from banyan.torch._tensors import FLOATS, host_zeros, own_copy
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-# For each weight, the bytes of the fingerprint of what was written into it, and whether that came
-# before the first step.
+# For each weight, this tensor has the bytes of the fingerprint of what was written into it, and
+# whether that came before the first step.
 _WRITES = "banyan.writes"
 
 
 class LocalSteps:
-    """Merges the ranks' models after every so many steps of `optimizer`, and gives all the result.
+    """Lets each rank train alone with `optimizer`, and merges their models every `every` steps.
 
-    The default `outer` is DiLoCo's. `Sgd(1)` is federated averaging, in which a rank weighs as much
-    as its `samples`. Floating-point buffers are averaged in either case.
+    A merge applies `outer` to the mean change since the base, the weights that the last merge gave.
+    The default is DiLoCo's. `Sgd(1)` is federated averaging, in which a rank weighs as much as its
+    `samples`. Floating-point buffers are averaged in either case.
 
-    The outer gradient is the way from the base, which the last merge gave, to the present weights.
-    What the program loads into all ranks becomes the base, and so is no gradient.
+    Weights that the program loads into all ranks become the base, and so count as no change.
     """
 
     def __init__(
@@ -88,8 +88,8 @@ class LocalSteps:
             self._worker._abort()
             raise
         self._base = fingerprints(self._weights)
-        self._stepped = dict(self._base)  # The last step or merge has left these.
-        self._written: dict[str, torch.Tensor] = {}  # The last write has left these.
+        self._stepped = dict(self._base)  # These fingerprints are from the last step or merge.
+        self._written: dict[str, torch.Tensor] = {}  # The program last wrote these values.
         self._written_first: set[str] = set()
         self._has_stepped = False
         self._loaded: dict[str, Any] | None = None
@@ -98,7 +98,7 @@ class LocalSteps:
 
     @property
     def rounds(self) -> int:
-        """How many merges the job has had, with those that were loaded or resumed."""
+        """The number of merges so far, including those of a loaded or resumed state."""
         return self._job.steps if self._loaded is None else int(self._loaded["rounds"])
 
     @property
@@ -112,8 +112,8 @@ class LocalSteps:
     def merge(self, *, all_ranks: bool = False) -> None:
         """Merges now. Without a quorum or a deadline, every rank must do so equally often.
 
-        With `all_ranks`, every rank calls it and gets the same, exact values. End training so.
-        Weights that no rank has moved since the last merge stay as they are.
+        With `all_ranks`, every rank calls it and gets the same, exact weights: use that to end
+        training. Weights that no rank has changed since the last merge stay as they are.
         """
         self._steps.settle()
         self._merge_if_due()
@@ -121,7 +121,7 @@ class LocalSteps:
         self._merge(exact=all_ranks)
 
     def state_dict(self) -> dict[str, Any]:
-        """The base, the outer optimizer's state and the counts. One rank may call it alone."""
+        """Returns the base weights, `outer`'s state and the counts. One rank may call it alone."""
         if self._loaded is not None:
             return self._loaded | {"steps": self._steps.count}
         self._note_writes()
@@ -144,7 +144,7 @@ class LocalSteps:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Every rank loads the same, beside its own model and inner optimizer."""
+        """Every rank must load the same state, and also load its own model and inner optimizer."""
         for name, each in self._weights.items():
             if name not in state_dict["base"] or state_dict["base"][name].shape != each.shape:
                 raise refusal(name, f"the state has no base of {list(each.shape)} for it")
@@ -157,7 +157,7 @@ class LocalSteps:
         self._written_first.clear()
 
     def close(self) -> None:
-        """Leaves the job. Steps since the last merge stay this rank's own."""
+        """Leaves the job. This rank's steps since the last merge are not merged."""
         self._steps.remove()
         self._steps.settle()
         self._merge_if_due()
@@ -244,7 +244,7 @@ class LocalSteps:
         self._loaded = None
 
     def _rebase(self) -> None:
-        """A write that differs between ranks, such as a clamp, is part of their own steps."""
+        """Makes what all ranks wrote alike the base. Other writes, like clamps, count as steps."""
         written, self._written = self._written, {}
         first, self._written_first = self._written_first, set()
         if self._job.settings.relaxation:

@@ -33,7 +33,7 @@ from banyan.torch._tensors import all_finite, own_copy
 
 _PASS = "a backward pass"
 
-# Whether each DDP that has been seen leaves the averaging to Banyan.
+# For each DDP that has been seen, `_yields` says whether it leaves the averaging to Banyan.
 _yields: WeakKeyDictionary[DistributedDataParallel, bool] = WeakKeyDictionary()
 
 
@@ -42,10 +42,10 @@ class MeanStepper(Stepper):
         super().__init__(shards, overlap=overlap)
         # Gradients that have had their step stay readable until the next pass.
         self._spent: WeakValueDictionary[torch.Tensor, torch.Tensor] = WeakValueDictionary()
-        # These are copies, since the program and a DDP may both write into `.grad`.
+        # These gradients are copies, since the program and a DDP may both write into `.grad`.
         self._sending: dict[str, torch.Tensor] | None = None
         self._held: dict[str, torch.Tensor] = {}
-        self._held_rows: dict[str, tuple[Rows, Rows | None]] = {}  # The mean, and this rank's part.
+        self._held_rows: dict[str, tuple[Rows, Rows | None]] = {}  # Each pair is (mean, own part).
         self._ddp_syncs = True
         self._hooks += shards.buffers.share_before_forward(lambda: self.accumulating)
 
@@ -96,7 +96,7 @@ class MeanStepper(Stepper):
         self._ddp_syncs = True
 
     def _rows_to_push(self) -> tuple[dict[str, Rows], list[str]]:
-        """The shards hold no mean for a table, but scaling each rank's own part scales that too."""
+        """The shards hold no mean for a table, so each rank pushes its own part, scaled alike."""
         held, self._held_rows = self._held_rows, {}
         pushes, lines = {}, []
         for name, table in self.shards.tables.items():
@@ -119,7 +119,7 @@ class MeanStepper(Stepper):
             refuse_unfinished_pass()
         spent = {each: gradient for each, gradient in self._spent.items() if each.grad is gradient}
         self._spent.clear()
-        # One that the program has zeroed stays, since a zero gradient still moves a weight.
+        # A gradient that the program has zeroed stays, since a zero one still moves a weight.
         for parameter, any_set in zip(
             spent, _values([each.any() for each in spent.values()]), strict=True
         ):
@@ -223,7 +223,7 @@ class MeanStepper(Stepper):
 
 
 def _averager_of(parameter: torch.Tensor) -> MeanStepper | None:
-    """The optimizer that steps it averages it too. Failing that, the first on its model does."""
+    """Returns the stepper that steps the parameter, or else the first one on its model."""
     candidates = (
         each
         for each in open_steppers()
@@ -249,7 +249,7 @@ def _leave_to_banyan(group: object, bucket: GradBucket) -> torch.futures.Future[
 def _scales(
     gradients: Mapping[str, torch.Tensor], means: Mapping[str, torch.Tensor]
 ) -> dict[str, float]:
-    """The factor of each gradient that is a multiple of its mean. It spoils the means."""
+    """Returns the factor of each gradient that is a multiple of its mean. Overwrites the means."""
     like = [
         name
         for name, each in gradients.items()
@@ -260,7 +260,7 @@ def _scales(
 
 
 def _scale(gradient: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
-    """It is -1 where there is none. No device is waited for."""
+    """Returns gradient / mean, or -1 if no one factor fits. It waits for no device."""
     if gradient.numel() == 0 or (gradient.is_cpu and torch.equal(gradient, mean)):
         return gradient.new_ones((), dtype=torch.float32)
     top, bottom = (

@@ -73,7 +73,7 @@ class NamedCheckpoint:
         )
 
     def rows_of(self, name: str, part: Part) -> torch.Tensor:
-        """The keys, or a row for each in the same order."""
+        """Returns a table's keys, or a row of `part` for each key in the same order."""
         number, array = self._number("tables", name), _ARRAYS[part]
         shape = () if part is Part.KEYS else (self._manifest["tables"][number]["width"],)
         kind = np.float32 if shape else np.int64

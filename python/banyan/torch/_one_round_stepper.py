@@ -18,7 +18,7 @@ _REMEDY = "; for that, DistributedOptimizer needs average_first=True"
 
 
 class _Seal:
-    """Tells whether a gradient has changed. Reading a GPU's would stall the backward pass."""
+    """Tells whether a gradient has changed. It hashes none on a GPU, which would stall the pass."""
 
     def __init__(self, gradient: torch.Tensor) -> None:
         self._gradient, self._mark = gradient, self._mark_of(gradient)
@@ -34,10 +34,10 @@ class _Seal:
 class OneRoundStepper(Stepper):
     def __init__(self, shards: ShardModel, *, overlap: bool) -> None:
         super().__init__(shards, overlap=overlap)
-        self._groups: list[Optimizer] | None = None  # Those of a step that has begun.
+        self._groups: list[Optimizer] | None = None  # The settings are fixed once a step has begun.
         self._sealed: dict[str, _Seal] = {}
         self._ever_pushed: set[str] = set()
-        self._others: dict[str, int] = {}  # The versions of the parameters that it does not step.
+        self._others: dict[str, int] = {}  # These are the versions of parameters with no stepper.
 
     @property
     def begun(self) -> bool:
@@ -64,7 +64,7 @@ class OneRoundStepper(Stepper):
         viewed = self._with_views(names)
         pulls = {name: shards.worker.pull(name, shards.stepped[name].data) for name in names}
         for sent in self._own:
-            sent.grad = None  # It is still being sent.
+            sent.grad = None  # The gradient is still being sent.
         self._sealed, self._groups = {}, None
         shards.end_step(pulls, take_buffers, overlap=self._overlap)
         _arrival.await_all(viewed)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def _shared(name: str) -> Any:
-    """An attribute of the wrapped optimizer's, so that a scheduler may be given either one."""
+    """Forwards an attribute to the wrapped optimizer, so an LR scheduler may be given either."""
     return property(
         lambda self: getattr(self._shards.optimizer, name),
         lambda self, value: setattr(self._shards.optimizer, name, value),
@@ -33,14 +33,15 @@ def _shared(name: str) -> Any:
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
-    """Takes the place of `optimizer`, and of DDP around `model`. By default it gives their results.
+    """Runs an SGD, Adam or AdamW `optimizer` on Banyan's parameter servers, called shards.
 
-    All ranks get rank 0's weights. With `resume`, they get the shards' instead, where those have
-    any from an earlier attempt or a checkpoint.
+    Use it in place of `optimizer`, and of DDP around `model`. By default it gives their results.
+    All ranks start from rank 0's weights, or with `resume` from the shards', if those have any from
+    before a restart or from a checkpoint.
 
     Two options are faster, and refuse more programs. With `average_first=False`, each gradient is
-    stepped as soon as it is ready, so `.grad` stays this rank's own. With `overlap=True`,
-    `step` returns at once, and each parameter's first use waits for its new value.
+    applied as soon as it is ready, so `.grad` stays this rank's own and cannot be clipped. With
+    `overlap=True`, `step` returns at once, and each parameter's first use waits for its new value.
     """
 
     defaults = _shared("defaults")
@@ -78,7 +79,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def steps(self) -> int:
-        """How many the job has taken, with those that were loaded or resumed."""
+        """The number of steps so far, including those of a loaded or resumed state."""
         if self._shards.job.settings.may_skip:
             self.synchronize()
         return self._shards.steps
@@ -97,15 +98,15 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
-        """Has a GradScaler show itself to `step`, and not unscale gradients that have left."""
+        """Makes a GradScaler show itself to `step`, and not unscale gradients already sent."""
         return not self.averages_first
 
     def no_sync(self) -> AbstractContextManager[None]:
-        """Backward passes within it only add to `.grad`."""
+        """As with DDP's `no_sync`, backward passes within this context only add to `.grad`."""
         return self._stepper.no_sync()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """The next backward pass starts from no gradient, with or without `zero_grad`."""
+        """Takes a step. The next backward pass starts from no gradient, even without zero_grad."""
         if hasattr(self, "found_inf"):
             raise InvalidArgumentError(
                 "a GradScaler needs DistributedOptimizer's average_first=True"
@@ -116,7 +117,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 loss = closure()
         with torch.no_grad():
             self._stepper.step()
-        # A scheduler that was given the wrapped optimizer looks for this.
+        # An LR scheduler that was given the wrapped optimizer looks for this flag.
         self._shards.optimizer._opt_called = True  # type: ignore[attr-defined]
         return loss
 
@@ -125,10 +126,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         super().zero_grad(set_to_none)
 
     def synchronize(self, *, all_ranks: bool = False) -> None:
-        """Waits until all parameters have arrived.
+        """Waits until all parameters have their new values, which matters with `overlap=True`.
 
         With `all_ranks`, every rank calls it and gets the shards' exact, newest values. That
-        matters under relaxed rounds and lossy compression, and counts as one of `steps`.
+        matters under relaxed consistency and lossy compression, and counts as one of `steps`.
         """
         if all_ranks:
             self._require_no_step_under_way("all ranks cannot synchronize")
@@ -136,13 +137,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._shards.synchronize()
 
     def state_dict(self) -> dict[str, Any]:
-        """The wrapped optimizer's, with its tensors on the host. One rank may call it alone."""
+        """Returns the wrapped optimizer's state, in host memory. One rank may call it alone."""
         self._require_no_step_under_way("the state cannot be saved")
         self.synchronize()
         return _state_dict.save(self._shards)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own or the wrapped optimizer's, of any step. Every rank loads the same."""
+        """Loads a state of this or of the plain optimizer. Every rank must load the same."""
         self._require_no_step_under_way("the state cannot be loaded")
         self.synchronize()
         _state_dict.load(self._shards, state_dict)
@@ -159,7 +160,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
 
     def close(self) -> None:
-        """Leaves the job, and the model with its last values."""
+        """Leaves the job. The model keeps its last weights. Take any `state_dict` before this."""
         self._stepper.close()
         self._shards.close(failed=False)
 

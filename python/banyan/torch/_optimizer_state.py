@@ -19,7 +19,7 @@ _KEYS_ON_SHARDS = ("step", *_SGD_KEYS, *_ADAM_KEYS)
 
 
 class Entry(dict[str, Any]):
-    """One parameter's state. Unlike a plain dictionary, it can be referred to weakly."""
+    """An Entry is one parameter's state. Unlike a plain dictionary, it allows weak references."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -30,7 +30,7 @@ def moment_keys(optimizer: Optimizer) -> tuple[str, ...]:
 
 
 def entry_of(optimizer: Optimizer, steps: int, read: Callable[[Part], torch.Tensor]) -> Entry:
-    """What torch.optim would hold for a tensor that has had so many steps."""
+    """Returns the state that torch.optim would hold for a tensor after `steps` steps."""
     if steps == 0:
         return Entry()
     entry = Entry(
@@ -42,7 +42,7 @@ def entry_of(optimizer: Optimizer, steps: int, read: Callable[[Part], torch.Tens
 
 
 def read_entry(worker: StateWorker, name: str, like: torch.Tensor, optimizer: Optimizer) -> Entry:
-    """Its tensors are on the host, in the type of `like`."""
+    """Reads a tensor's state from the shards into host memory, in the type of `like`."""
     return entry_of(
         optimizer,
         worker.read_count(name, Part.STEPS),
@@ -75,7 +75,7 @@ def check_entry(
 
 
 def _copied(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """A tensor that the program shared with an entry would be fetched again after every step."""
+    """Clones the entry, since a tensor shared with the program is fetched after every step."""
     return {
         key: each.clone() if isinstance(each, torch.Tensor) else each for key, each in entry.items()
     }
@@ -98,9 +98,9 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
         self, names: Mapping[torch.Tensor, str], fetch: Callable[[torch.Tensor], Entry]
     ) -> None:
         self._names, self._fetch = names, fetch
-        self._entries: dict[torch.Tensor, dict[str, Any]] = {}  # The program may hold these.
-        self._added: dict[torch.Tensor, dict[str, Any]] = {}  # It is in entries that were let go.
-        self._on_shards: dict[torch.Tensor, str] = {}  # Summaries, which last until the next step.
+        self._entries: dict[torch.Tensor, dict[str, Any]] = {}  # The program may hold an entry.
+        self._added: dict[torch.Tensor, dict[str, Any]] = {}  # Added keys outlast their entries.
+        self._on_shards: dict[torch.Tensor, str] = {}  # These summaries last until the next step.
 
     def __getitem__(self, parameter: torch.Tensor) -> dict[str, Any]:
         if parameter not in self._entries:
@@ -142,11 +142,11 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
         }
 
     def snapshot(self) -> dict[torch.Tensor, dict[str, Any]]:
-        """All entries. Those that it has to fetch are on the host, and are not kept."""
+        """Returns all entries. Those that must be fetched are on the host, and are not kept."""
         return {key: entry for key in self._keys() if (entry := self._own_copy(key))}
 
     def changes(self) -> dict[torch.Tensor, str]:
-        """Summaries of the entries that differ from the shards'. It is the same at equal ranks."""
+        """Summarizes the entries that differ from the shards', alike at ranks with equal state."""
         held = {
             each: _summary(self._entries[each]) for each in self._names if each in self._entries
         }
@@ -186,7 +186,7 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
 
 
 class _Remains:
-    """What is left of an entry once only the program can refer to it."""
+    """_Remains refers weakly to an entry and its tensors, which only the program may still hold."""
 
     def __init__(self, entry: dict[str, Any]) -> None:
         self._entry = weakref.ref(entry) if isinstance(entry, Entry) else lambda: None

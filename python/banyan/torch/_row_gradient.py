@@ -28,7 +28,7 @@ class RowGradient:
         self._arrived.append((torch._C._current_graph_task_id(), keys, gradient))
 
     def set_aside(self) -> None:
-        """Comes when a pass begins. Zeroing a sparse gradient leaves it with no rows."""
+        """Takes the rows out of `.grad` as a pass begins. A zeroed gradient has no rows."""
         rows = self.current()
         self._aside = rows if rows is not None and rows.values.any() else None
         self._stand_in.grad = None if rows is None else torch.zeros_like(self._stand_in)
@@ -46,7 +46,7 @@ class RowGradient:
         return self._aside
 
     def put_back(self, rows: Rows | None) -> None:
-        """Comes when a pass has ended."""
+        """Puts the rows into `.grad` when a pass has ended."""
         self._aside = self._stand_in.grad = None
         self._arrived.clear()
         if rows is not None:

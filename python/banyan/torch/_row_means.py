@@ -13,7 +13,7 @@ from banyan.torch._job import Job
 from banyan.torch._rows import Rows
 from banyan.torch._tensors import host_zeros
 
-# Any multiple of the smallest, up to their sum, fills some of these exactly.
+# Any multiple of the smallest size, up to the sum of all, fills some of these sizes exactly.
 _SIZES = [1 << power for power in range(20, 5, -1)]
 _SHIFTS = (0, 16, 32, 48)
 

@@ -11,7 +11,7 @@ from banyan.torch._tensors import host_floats, host_zeros
 
 
 class Rows(NamedTuple):
-    keys: torch.Tensor  # They are int64, distinct and in order.
+    keys: torch.Tensor  # The keys are int64, distinct and sorted.
     values: torch.Tensor
 
     @classmethod
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
         return cls(keys, host_zeros(len(keys), values.shape[1]).index_add_(0, places, values))
 
     def over(self, keys: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
-        """Puts its own rows in the place of `others`, which has one for each key."""
+        """Returns `others`, a row for each of `keys`, overwritten with the rows that it has."""
         if len(self.keys) > 0:
             places = torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
             found = self.keys[places] == keys
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 def initial_rows(table: Table, keys: torch.Tensor) -> torch.Tensor:
-    """What the shards give for keys that have no row."""
+    """Returns the rows that the shards give for keys that have none yet."""
     rows = host_zeros(len(keys), table.width)
     _native.initial_rows(plain_table("", table), _native.Array(keys), _native.Array(rows))
     return rows

@@ -1,4 +1,4 @@
-"""A model and its optimizer on the shards, kept equal to what the program has in its hands."""
+"""ShardModel keeps the shards' copy of a model and its optimizer equal to the program's."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -30,7 +30,7 @@ from banyan.torch._row_means import scratch_for_rows
 from banyan.torch._table import ShardTable
 from banyan.torch._tensors import carried_copy, host_zeros, restore
 
-# For each parameter, it is 1 at a rank that has a gradient.
+# For each parameter, this tensor has 1 at a rank that has a gradient.
 USED = "banyan.used"
 
 
@@ -87,7 +87,7 @@ class ShardModel:
 
     @property
     def state(self) -> OptimizerState:
-        """Loading gives the wrapped optimizer a new mapping, which this takes over."""
+        """The optimizer's state. Takes over the new mapping that a load gives the wrapped one."""
         if self.optimizer.state is not self._state:
             self._state.replace(self.optimizer.state)
             self.optimizer.state = self._state  # type: ignore[assignment]
@@ -115,7 +115,7 @@ class ShardModel:
             check_entry(self._names[each], each, self.state[each], self.settings_for(each))
 
     def written(self, names: Iterable[str]) -> dict[str, int]:
-        """The fingerprints of the weights that differ from the shards'.
+        """Returns the fingerprints of the weights that differ from the shards'.
 
         It reads those in `names`, which are about to be stepped. A write to another counts as soon
         as PyTorch has noted it, and otherwise before that weight's next step.
@@ -144,7 +144,7 @@ class ShardModel:
         ]
 
     def send_changes(self, names: Iterable[str]) -> None:
-        """Comes before a step's first push. All ranks must have made the same changes."""
+        """Sends the program's changes before a step's first push. All ranks must have the same."""
         self.synchronize()
         if groups_of(self.optimizer, self.model) != self._group_of:
             raise InvalidArgumentError(
@@ -206,7 +206,7 @@ class ShardModel:
         self.state.on_step()
 
     def pull_exactly(self) -> None:
-        """Every rank calls it. It counts as a step."""
+        """Pulls the shards' exact weights, which counts as a step. Every rank calls it."""
         names = [name for name, each in self.stepped.items() if each.requires_grad]
         self.send_changes(names)
         self.worker.make_round_exact()
@@ -277,7 +277,7 @@ class ShardModel:
         return [settings_of(kind, *each) for each in enumerate(self.optimizer.param_groups)]
 
     def _undamped(self, groups: list[Optimizer]) -> list[torch.Tensor]:
-        """Those that get a momentum now, whose first gradient PyTorch leaves undamped."""
+        """Returns the parameters that get a momentum now. PyTorch does not damp its first step."""
         starting = {
             index
             for index, (old, new) in enumerate(zip(self._groups, groups, strict=True))
@@ -315,7 +315,7 @@ class ShardModel:
 def _claim_tables(
     optimizer: torch.optim.Optimizer, model: torch.nn.Module
 ) -> dict[str, TableModule]:
-    """Those that no other optimizer steps. One that is in no group joins the first."""
+    """Returns the tables that no other optimizer steps. One in no group joins the first group."""
     listed: set[Parameter] = {each for group in optimizer.param_groups for each in group["params"]}
     claimed = {}
     for name, module in embeddings_of(model).items():

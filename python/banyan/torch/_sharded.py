@@ -44,7 +44,7 @@ def own_parts(name: str, tensor: DTensor) -> Iterator[Part]:
 
 
 def _chunk(stretches: list[range], index: int, count: int) -> list[range]:
-    """Takes one of so many chunks of the indices, as `torch.chunk` cuts them."""
+    """Returns chunk `index` of `count` chunks of the indices, as `torch.chunk` cuts them."""
     size = -(-sum(map(len, stretches)) // count)
     first, chunk = index * size, []
     for stretch in stretches:

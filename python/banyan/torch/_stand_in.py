@@ -30,7 +30,7 @@ def whole_of(shape: Sequence[int]) -> Bounds:
 
 
 def bounds_of(view: torch.Tensor, whole: torch.Tensor) -> Bounds:
-    """A block of the contiguous tensor that holds all elements of the view, which has some."""
+    """Returns a block of the contiguous `whole` that holds all of the view, which is not empty."""
     if view.dtype != whole.dtype or whole.ndim == 0:
         return whole_of(whole.shape)
 
@@ -56,7 +56,7 @@ def _hull(one: Bounds, other: Bounds) -> Bounds:
 
 
 class Reads:
-    """It notes what is read of one tensor, and gives ones in its place."""
+    """Reads records which part of one tensor a dry run reads, and returns ones as its values."""
 
     def __init__(self, shape: Sequence[int], dtype: torch.dtype) -> None:
         self._whole = torch.empty(shape, dtype=dtype, device="meta")
@@ -76,7 +76,7 @@ class Reads:
 
 
 class Held:
-    """The part of one tensor that lies within these bounds."""
+    """Held serves a loader's reads from the part of one tensor that lies within `bounds`."""
 
     def __init__(self, name: str, part: torch.Tensor, shape: Sequence[int], bounds: Bounds) -> None:
         self._name, self._part, self._bounds = name, part, bounds

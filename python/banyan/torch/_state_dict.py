@@ -1,4 +1,4 @@
-"""An optimizer on the shards as the wrapped optimizer's own `state_dict`, in both directions."""
+"""Converts between an optimizer's state on the shards and the wrapped optimizer's `state_dict`."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -32,7 +32,7 @@ def save(shards: ShardModel) -> dict[str, Any]:
 
 
 def load(shards: ShardModel, saved: dict[str, Any]) -> None:
-    """The shards hear of it before the next step."""
+    """Loads the state at this rank. The shards get it before the next step."""
     lacks_tables = bool(shards.tables) and _TABLES not in saved
     lacks_state = not saved["state"] and (lacks_tables or _keeps_state(saved["param_groups"]))
     if _STEPS in saved and lacks_state and (saved[_STEPS] > 0 or lacks_tables):
@@ -53,7 +53,7 @@ def _keeps_state(groups: Iterable[Mapping[str, Any]]) -> bool:
 
 
 def _unstepped_entry(shards: ShardModel) -> dict[torch.Tensor, dict[str, Any]]:
-    """An entry that means the same as none, since a dictionary with no entry names a checkpoint."""
+    """Returns an entry with no effect, since a dictionary with no entry names a checkpoint."""
     for parameter in shards.stepped.values():
         if isinstance(shards.settings_for(parameter), Sgd):
             return {parameter: {"momentum_buffer": None}}

@@ -17,7 +17,7 @@ class _Skips:
     """
 
     def __init__(self) -> None:
-        self.discards = 0  # They are counted since the last step.
+        self.discards = 0  # Discards are counted since the last step.
         self._first: int | None = None
         self._usual: int | None = None
         self._later_steps = self._later_discards = self._counted = 0
@@ -40,14 +40,14 @@ class _Skips:
         return new
 
     def since_last_step(self) -> int:
-        """Returns those that no step has followed yet, and never counts them again."""
+        """Returns the skips that no step has followed yet, and never counts them again."""
         new = 0 if self._usual is None else max(0, self.discards - self._usual)
         self.discards -= new
         return new
 
 
 class StepCount:
-    """A step that a GradScaler skips counts, and so does one that the program skips.
+    """StepCount counts steps, including those that a GradScaler or the program skips.
 
     `before` and `after` run around each call of the optimizer's `step`.
     """
@@ -60,11 +60,11 @@ class StepCount:
     ) -> None:
         self.count = 0
         self._optimizer, self._before, self._after = optimizer, before, after
-        self._unstepped: dict[torch.Tensor, int] = {}  # The versions of their gradients.
+        self._unstepped: dict[torch.Tensor, int] = {}  # Each parameter has its gradient's version.
         self._skips = _Skips()
         self._in_step = False  # A closure may run any number of passes.
         self._hidden: dict[torch.Tensor, torch.Tensor] = {}
-        # With this, a GradScaler always calls `step`, and leaves unscaling and skipping to it.
+        # With this attribute, a GradScaler always calls `step`, which must unscale and skip.
         self._unscales = not getattr(optimizer, "_step_supports_amp_scaling", False)
         vars(optimizer)["_step_supports_amp_scaling"] = True
         self._hooks = [

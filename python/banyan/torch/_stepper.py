@@ -21,14 +21,14 @@ _open: list["Stepper"] = []
 
 
 class Stepper(ABC):
-    """It sees every pass that reaches any of the model's parameters, also another optimizer's."""
+    """A Stepper sees every pass that reaches any of the model's parameters, whoever steps them."""
 
     def __init__(self, shards: ShardModel, *, overlap: bool) -> None:
         self.shards = shards
         modules = list(shards.model.modules())
         self._overlap = overlap and not any(map(_is_compiled, modules))
         self._in_no_sync = False
-        self.keeps_zeros = False  # It is set by zero_grad(set_to_none=False).
+        self.keeps_zeros = False  # zero_grad(set_to_none=False) sets this flag.
         self._pass: Callable[[], object] = lambda: None
         self._tables: dict[torch.Tensor, ShardTable] = {
             each.module.stand_in: each for each in shards.tables.values()
@@ -74,7 +74,7 @@ class Stepper(ABC):
             hook.remove()
 
     def _with_views(self, names: Iterable[str]) -> list[torch.Tensor]:
-        """The weights that `step` must wait for even with overlap. It comes before their pulls."""
+        """Returns the weights that `step` must await even with overlap. Call it before pulling."""
         self.shards.worker._native.release_arrays()
         weights = (self.shards.stepped[name] for name in names if self._overlap)
         return [each for each in weights if not _arrival.can_wait(each)]
@@ -109,12 +109,12 @@ class Stepper(ABC):
 
 
 def at_end_of_pass(callback: Callable[[], None]) -> None:
-    """One that is queued from another runs after all that the pass itself has queued."""
+    """Queues a callback. One that another callback queues runs after all of the pass's own."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def owner_of(parameter: torch.Tensor) -> Stepper | None:
-    """The newest of those that step it."""
+    """Returns the newest stepper that steps the parameter."""
     return next((each for each in reversed(_open) if parameter in each._own), None)
 
 
@@ -130,7 +130,7 @@ def dense_gradient(name: str, parameter: torch.Tensor) -> torch.Tensor | None:
 
 
 def _is_compiled(module: torch.nn.Module) -> bool:
-    """Compiled code reads parameters in ways that cannot wait."""
+    """Whether the module is compiled, and so reads parameters in ways that cannot wait."""
     compiled = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
     return bool(compiled) or isinstance(module, torch.jit.ScriptModule)
 

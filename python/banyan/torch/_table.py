@@ -27,14 +27,14 @@ class ShardTable:
         self._kind = type(module.optimizer)
         self._width = module._table.width
         self._unscheduled_rate = float(group.get("initial_lr", group["lr"]))
-        self._loaded: tuple[int, list[Rows]] | None = None  # The steps, and each moment.
+        self._loaded: tuple[int, list[Rows]] | None = None  # A load gives steps and moments.
         self._lost: str | None = None
 
     def declaration(self, group: int) -> Table:
         return replace(self.module._table, group=group)
 
     def settings(self, group: Mapping[str, Any]) -> Optimizer:
-        """Its own rate changes by the same factor as its group's has."""
+        """Returns the table's optimizer, with its rate scaled as its group's has been."""
         own = self.module.optimizer
         if type(own) is not self._kind:
             raise InvalidArgumentError(f"table {self.name!r} has another optimizer")
@@ -61,7 +61,7 @@ class ShardTable:
         return saved | {"moments": [[each.keys, each.values] for each in moments]}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """An empty one stands for a table that has had no step."""
+        """An empty dictionary stands for a table that has had no step."""
         empty = [Rows.none(self._width)] * len(self.moments())
         moments = [Rows.summed([(keys, values)]) for keys, values in saved.get("moments", empty)]
         if [each.values.shape[1] for each in moments] != [self._width] * len(empty):
@@ -91,7 +91,7 @@ class ShardTable:
         self.module._rows = self._loaded = None
 
     def detach(self, *, keep_rows: bool) -> None:
-        """Leaves the module with a copy of its rows, unless they are too many."""
+        """Leaves the module with a copy of its rows, unless those exceed `max_saved_bytes`."""
         try:
             if not keep_rows:
                 raise BanyanError("the job has failed")

@@ -25,7 +25,7 @@ def own_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def carried_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy with the same bits that the library takes. Only floats stay on their device."""
+    """Copies the bits into a type that the library takes. Only floats stay on their device."""
     if tensor.dtype in FLOATS:
         return own_copy(tensor)
     copy = own_copy(tensor).cpu()
@@ -33,7 +33,7 @@ def carried_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def restore(tensor: torch.Tensor, carried: torch.Tensor) -> None:
-    """The reverse of `carried_copy`."""
+    """Writes the result of `carried_copy` back into the tensor."""
     tensor.data.copy_(carried.view(tensor.dtype).view(tensor.shape))
 
 

@@ -11,12 +11,12 @@ __all__ = ["TrainerEngine", "TrainerInitInfo", "register"]
 
 _NAME = "banyan"
 
-# vLLM loads no plug-in in a trainer's process, but that imports this for its TrainerInitInfo.
+# vLLM loads no plug-in in a trainer's process, which imports this module for TrainerInitInfo.
 WeightTransferTrainerFactory.register_engine(_NAME, TrainerEngine)
 
 
 def register() -> None:
-    """vLLM calls it in each of its processes, perhaps more than once."""
+    """Registers the engine and the loader. vLLM calls this in each process, perhaps repeatedly."""
     from vllm.model_executor.model_loader import register_model_loader
 
     from banyan.vllm._worker import Loader, WorkerEngine

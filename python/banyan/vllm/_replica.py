@@ -22,7 +22,7 @@ _log = logging.getLogger("vllm.banyan")
 
 
 class Replica:
-    """It subscribes at the first load, when it can ask the model which slices it takes."""
+    """A Replica subscribes at the first load, when it can ask the model which slices it takes."""
 
     def __init__(self, options: Mapping[str, Any], parallel: Any) -> None:
         self.options = dict(options)
@@ -39,7 +39,7 @@ class Replica:
         self._version: Version | None = None
 
     def load(self, model: Any, number: int | None = None, run: str | None = None) -> Any:
-        """Loads that version, or else a new one that all ranks have. It returns vLLM's answer."""
+        """Loads version `number`, or else a new one that all ranks have. Returns vLLM's answer."""
         if self._subscriber is None:
             self._parts = self._learn_parts(model) if self._slices else {}
             select = self._select if self._parts else None
@@ -76,7 +76,7 @@ class Replica:
                 ) from None
 
     def _learn_parts(self, model: Any) -> dict[tuple[str, tuple[int, ...]], Bounds | None]:
-        """It gives the tensors of which this rank takes only a part, or nothing."""
+        """Finds by a dry run the tensors of which this rank takes only a part, or nothing."""
         shapes: dict[str, tuple[int, ...]] = {}
 
         def no_rows(name: str, shape: tuple[int, ...]) -> Bounds | None:
@@ -123,7 +123,7 @@ def _of_all_ranks(number: int) -> list[int]:
 
 @contextmanager
 def _plain_loaders(model: torch.nn.Module) -> Iterator[None]:
-    """While vLLM reloads, it wraps each loader in one that processes a layer once that is full."""
+    """Unwraps the loaders, which vLLM wraps in a reload to process each layer once it is full."""
     wrapped: list[tuple[Any, Any]] = []
     for layer in model.modules():
         for tensor in (*layer.parameters(recurse=False), *layer.buffers(recurse=False)):

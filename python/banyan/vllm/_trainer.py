@@ -22,24 +22,24 @@ from banyan._scheduler import Scheduler
 
 @dataclass
 class TrainerInitInfo(base.TrainerInitInfo):
-    """The ranks are those of the default process group, if there is one."""
+    """Configures Banyan's trainer engine. The ranks are the default process group's, if any."""
 
     backend: ClassVar[str] = "banyan"
 
     feed: str | None = None
-    dtype: torch.dtype | None = None  # Floating tensors are cast to it.
-    options: dict[str, Any] = field(default_factory=dict)  # These are for the Publisher.
+    dtype: torch.dtype | None = None  # Floating-point tensors are cast to this type.
+    options: dict[str, Any] = field(default_factory=dict)  # The Publisher gets these keywords.
 
 
 def _is_unreachable(error: Exception) -> bool:
-    """A replica that has answered with an error lives, and would go on with the wrong weights."""
+    """Whether the replica gave no answer. One that answers with an error serves wrong weights."""
     if (ray := sys.modules.get("ray.exceptions")) and isinstance(error, ray.RayActorError):
         return True
     return isinstance(error, OSError) and getattr(error, "response", None) is None
 
 
 class TrainerEngine(base.TrainerWeightTransferEngine):
-    """`client` may be a list, with one for each replica."""
+    """Sends a trainer's weights to vLLM replicas. `client` may be a list, with one per replica."""
 
     init_info_cls = TrainerInitInfo
 
@@ -61,9 +61,9 @@ class TrainerEngine(base.TrainerWeightTransferEngine):
             distributed.broadcast_object_list(shared)
         way, self._run = shared
         feed = info.feed or Settings({}).job
-        # With these as its loader's extra config, a new replica starts from the feed.
+        # With these options as its loader's extra config, a new replica starts from the feed.
         self.replica_options: dict[str, Any] = {"feed": feed} | way
-        # The replicas that the last update did not reach.
+        # The last update did not reach these replicas' clients.
         self.unreached: list[Any] = []
         options = info.options | way | {"rank": own, "workers": ranks}
         self._publisher = Publisher(feed, **options)
@@ -77,7 +77,7 @@ class TrainerEngine(base.TrainerWeightTransferEngine):
         return cls(init_info, client, source)
 
     def send_weights(self) -> None:
-        """All ranks call it. Rank 0 returns once the replicas that answer have loaded them."""
+        """Every rank calls this. Rank 0 returns once all reachable replicas have the weights."""
         number = self._publisher.publish(
             self._tensors(), metadata={"run": self._run}, dtype=self._dtype
         )
@@ -94,7 +94,7 @@ class TrainerEngine(base.TrainerWeightTransferEngine):
             self._scheduler.close()
 
     def _tensors(self) -> dict[str, torch.Tensor] | Iterator[tuple[str, torch.Tensor]]:
-        """A module's own shards need no gathering."""
+        """Returns the tensors to publish. A module's sharded parameters need no gathering."""
         if type(self.source) is base.ModuleSource:
             return dict(self.source._module.named_parameters())
         pairs = self.source.iter_full() if hasattr(self.source, "iter_full") else self.source

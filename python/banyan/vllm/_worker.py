@@ -52,12 +52,12 @@ def _repack_tied_heads(model: torch.nn.Module) -> None:
 
 @dataclass
 class UpdateInfo(WeightTransferUpdateInfo):
-    version: int | None = None  # Without one, it is the newest, which must be new to the replica.
+    version: int | None = None  # None means the newest version, which must be new to the replica.
     run: str | None = None  # The version's metadata must have this `run`.
 
 
 class WorkerEngine(WeightTransferEngine):
-    """Its init info has `feed`, and any keywords of a Subscriber."""
+    """Loads new weights in a vLLM worker. The init info has `feed`, and a Subscriber's keywords."""
 
     init_info_cls = dict
     update_info_cls = UpdateInfo
@@ -67,7 +67,7 @@ class WorkerEngine(WeightTransferEngine):
         _replica_of(self._default_model, init_info, self.parallel_config)
 
     def start_weight_update(self) -> None:
-        """`receive_weights` does it all, so that the old weights stay where no version comes."""
+        """Does nothing before `receive_weights`, so the old weights stay if no version comes."""
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
         replica = _replicas.get(self.model) or _replica_of(self.model, {}, self.parallel_config)
@@ -88,7 +88,7 @@ class WorkerEngine(WeightTransferEngine):
 
 
 class Loader(BaseModelLoader):
-    """Its extra config is like the engine's init info."""
+    """Loads a replica's first weights from a feed. Its extra config is like the init info."""
 
     def download_model(self, model_config: Any) -> None:
         pass

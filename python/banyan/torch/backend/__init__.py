@@ -19,10 +19,10 @@ NAME = "banyan"
 
 
 class Options:
-    """Banyan's options, as the `pg_options` of `init_process_group` or `new_group`.
+    """Pass Banyan's options in this, as the `pg_options` of `init_process_group` or `new_group`.
 
-    `compression` is for that group alone. The others are for the process, and count where it makes
-    its first group.
+    `compression` applies to that group alone. The other options apply to the whole process, and are
+    read from its first group.
     """
 
     def __init__(self, **options: Unpack[_keywords.Options]) -> None:
@@ -42,7 +42,7 @@ def _create(where: Any, options: object) -> Any:
 
 
 def register() -> None:
-    """PyTorch calls it through an entry point, and importing `banyan.torch` does too."""
+    """Registers the backend. PyTorch's entry point and `import banyan.torch` both call it."""
     if distributed.is_available():
         distributed.Backend.register_backend(
             NAME, _create, extended_api=True, devices=["cpu", "cuda"]

@@ -1,4 +1,4 @@
-"""One process group's backend."""
+"""Backend runs one process group's collectives on Banyan."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from banyan.torch.backend._world import World
 
 _CPU = torch.device("cpu")
 
-_open: dict[Backend, None] = {}  # They are in the order of their making.
+_open: dict[Backend, None] = {}  # The backends are in the order of their creation.
 
 
 def _close(backend: Backend, failed: bool) -> bool:

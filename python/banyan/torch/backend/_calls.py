@@ -51,13 +51,13 @@ def _plain_copy(tensor: Tensor) -> Tensor:
 
 
 def _overlap(part: Tensor, whole: Tensor, offset: int) -> bool:
-    """Whether the part lies in the whole, but not at its own element."""
+    """Whether `part` overlaps `whole` anywhere but in its own place, at element `offset`."""
     distance = part.data_ptr() - whole.data_ptr()
     return -part.nbytes < distance < whole.nbytes and distance != offset * whole.element_size()
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:
-    """It runs from the tensor's first byte to the one past its last."""
+    """Returns the addresses of the tensor's first byte and of the one past its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
@@ -68,7 +68,7 @@ def _meet(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
 
 
 class Claim(NamedTuple):
-    """The program's memory that a call uses.
+    """A Claim lists the program's memory that a call reads and writes.
 
     The library orders the calls whose memory it sees. A staged call hides some behind a copy, which
     is made when it starts or when it is waited for.
@@ -109,7 +109,7 @@ def _check_alike(tensors: Sequence[Tensor]) -> None:
 
 
 class Calls:
-    """The library's calls for one of PyTorch's, and the copies that must follow them."""
+    """Calls makes the library's calls for one of PyTorch's, and lists the copies that follow."""
 
     __slots__ = (
         *("_follow", "_group", "_rank"),
@@ -123,9 +123,9 @@ class Calls:
         self._group, self._rank, self._follow = group, rank, follow
         self.claims: list[Claim] = []
         self.outcomes: list[_native.Outcome] = []
-        self.kept: list[Tensor] = []  # The library uses their memory.
-        self.copies: list[tuple[Tensor, Tensor]] = []  # Each has a destination and a source.
-        # These two are set for tensors on a GPU.
+        self.kept: list[Tensor] = []  # The library uses these tensors' memory.
+        self.copies: list[tuple[Tensor, Tensor]] = []  # Each pair is (destination, source).
+        # `device` and `stream` are set only for tensors on a GPU.
         self.device: torch.device | None = None
         self.stream: int | None = None
 
@@ -191,7 +191,7 @@ class Calls:
         self.reduce_scatter(output, whole, op, [part.numel() for part in parts])
 
     def reduce(self, tensor: Tensor, op: Any, root: int, ranks: int) -> None:
-        """It is a reduce-scatter in which one rank has the only part."""
+        """Reduces by a reduce-scatter in which the root has the only part."""
         counts = [tensor.numel() if rank == root else 0 for rank in range(ranks)]
         output = tensor if root == self._rank else tensor.new_empty(0)
         self.reduce_scatter(output, tensor, op, counts)
@@ -216,7 +216,7 @@ class Calls:
         return _room_for(tensor)
 
     def _copy_back(self, tensor: Tensor, values: Tensor) -> None:
-        """It comes after the start, since a call that is refused must leave its tensors alone."""
+        """Queues a copy. Call it after `_start`: a refused call must leave its tensors alone."""
         if values is not tensor:
             self.copies.append((tensor, values))
 

@@ -1,4 +1,4 @@
-"""Gloo and NCCL, for the operations that trees do not help."""
+"""Hands the operations that Banyan's trees do not help to Gloo and NCCL."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _address_toward(scheduler: str) -> str:
 
 
 class Mesh:
-    """Gloo among all of a world's ranks, which carries every group's sends and receives.
+    """A Mesh is a Gloo group of all a world's ranks. It carries every group's sends and receives.
 
     It is connected at the start, because a send must not wait for ranks that have no part in it.
     """
@@ -53,7 +53,7 @@ class Mesh:
             self._outcome = error
 
     def make_gloo(self, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
-        """All of the store's ranks call it. Unless told otherwise, Gloo takes Banyan's network."""
+        """Connects Gloo, by default on Banyan's network. All of the store's ranks call it."""
         gloo: Any = distributed.ProcessGroupGloo
         try:
             if os.environ.get("GLOO_SOCKET_IFNAME"):
@@ -103,7 +103,7 @@ class _Message(distributed.Work):
 
 
 class Delegates:
-    """One group's. Each is made when it is first needed."""
+    """Delegates holds one group's Gloo and NCCL backends, and makes each on first use."""
 
     def __init__(self, where: Any, mesh: Mesh, places: list[int], options: Any) -> None:
         self._store, self._name = where.store, where.group_id
@@ -127,7 +127,7 @@ class Delegates:
         return works
 
     def run(self, act: str, device: torch.device, *arguments: Any) -> Any:
-        """`act` names a method of the backends. Gloo's first needs all of the group's ranks."""
+        """Calls the backend's method `act`. The first call on Gloo needs all the group's ranks."""
         backend = self._on(device)
         if device.type != "cuda":
             return self._noted(getattr(backend, act)(*arguments))
@@ -160,7 +160,7 @@ class Delegates:
         return distributed.ProcessGroupNCCLLazy(store, rank, size, options)
 
     def message(self, act: str, tensors: list[torch.Tensor], peer: int | None, tag: int) -> Any:
-        """A receive from any rank has no `peer`."""
+        """Starts a send or a receive. A receive from any rank has no `peer`."""
         if tensors[0].is_cuda:
             peers = () if peer is None else (peer,)
             return self.run(act, tensors[0].device, tensors, *peers, tag)

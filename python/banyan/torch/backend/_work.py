@@ -1,4 +1,4 @@
-"""What PyTorch waits on."""
+"""The Work objects that the backend's collectives return, on which PyTorch waits."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class Backlog:
-    """A group's works that have not been seen to end. It keeps their tensors alive."""
+    """A Backlog keeps a group's works, and so their tensors, until they are seen to end."""
 
     def __init__(self) -> None:
-        self.works: dict[Work, None] = {}  # They are in the order of their calls.
+        self.works: dict[Work, None] = {}  # The works are in the order of their calls.
         self.waiters: list[Thread] = []
         # Streams wait for these calls, and the host has not seen their end.
         self.unconfirmed: list[_native.Outcome] = []
@@ -41,8 +41,8 @@ class Backlog:
                 work.wait()
 
     def trim(self) -> None:
-        """It sees to the works that the program has not waited for."""
-        # If one of these has failed, so does the call that is about to start.
+        """Completes and drops the ended works that the program has not waited for."""
+        # If an unconfirmed call has failed, so does the call that is about to start.
         if self.unconfirmed:
             self.unconfirmed = [each for each in self.unconfirmed if not each.done()]
         for work in list(self.works):
@@ -57,7 +57,7 @@ class Backlog:
                 waiter.join(_TIME_FOR_CALLBACKS_S)
 
     def confirm(self) -> None:
-        """It raises if a stream has gone on with the output of a collective that failed."""
+        """Raises if a stream has gone on with the output of a collective that failed."""
         for outcome in self.unconfirmed:
             outcome.wait()
 
@@ -68,7 +68,7 @@ class Work(distributed.Work):
     def __init__(
         self, backlog: Backlog, calls: Calls, result: Sequence[Tensor], earlier: Sequence[Work] = ()
     ) -> None:
-        """It is complete only once the `earlier` ones are."""
+        """The work is complete only once the `earlier` ones are."""
         super().__init__()
         backlog.works[self] = None
         self._backlog = backlog
@@ -84,7 +84,7 @@ class Work(distributed.Work):
         )
 
     def await_end(self) -> None:
-        """It blocks on a GPU too, and leaves an error for `wait` to raise."""
+        """Blocks until the work ends, even on a GPU, and leaves any error for `wait` to raise."""
         for outcome in self.calls.outcomes:
             with suppress(BanyanError):
                 outcome.wait()
@@ -137,7 +137,7 @@ class Work(distributed.Work):
                 self._copied = stream.record_event()
             elif self._copied is not None:
                 stream.wait_event(self._copied)
-        # The allocator gives their memory only to this stream's later work.
+        # The allocator gives the tensors' memory only to this stream's later work.
         if stream.cuda_stream == self.calls.stream:
             self._backlog.works.pop(self, None)
 
@@ -177,7 +177,7 @@ class Work(distributed.Work):
         if self.has_ended():
             gate.set_result(None)
             return future
-        # Each has its own thread, since a future's callbacks may wait for later collectives.
+        # Each future has its own thread, since its callbacks may wait for later collectives.
         waiter = Thread(target=gate.set_result, args=(None,), daemon=True)
         waiter.start()
         self._backlog.waiters = [*filter(Thread.is_alive, self._backlog.waiters), waiter]
@@ -192,7 +192,7 @@ class Work(distributed.Work):
 
 
 class Works(distributed.Work):
-    """The works of a coalescing region, of whichever backend."""
+    """Works waits for all the works of a coalescing region, of whichever backend."""
 
     def __init__(self, works: list[distributed.Work]) -> None:
         super().__init__()

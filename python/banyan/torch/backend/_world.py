@@ -19,16 +19,16 @@ from banyan._scheduler import start_scheduler
 from banyan.torch.backend._calls import BARRIER
 from banyan.torch.backend._delegates import Mesh
 
-# Each is under the group that made it. Only that one's end is seen by all of the world's ranks, so
-# after it they all agree that a new group needs a new world.
+# Each world is keyed by the group that made it. Only that group's end is seen by all of the world's
+# ranks, so after it they all agree that a new group needs a new world.
 _offered: dict[object, World] = {}
 
 
 class World:
-    """It has the ranks of the first group that was made, and lasts as long as any of its groups."""
+    """A World has the ranks of the first group made, and lasts as long as any of its groups."""
 
     def __init__(self, store: Store, ranks: list[int], rank: int, settings: Settings) -> None:
-        """`ranks` are PyTorch's global ones, and `rank` is a place among them."""
+        """`ranks` are PyTorch's global ranks, and `rank` is an index into them."""
         self._places = {each: place for place, each in enumerate(ranks)}
         self._users = 0
         self._keeper: list[int] | None = None
@@ -48,7 +48,7 @@ class World:
     def around(
         cls, group: object, store: Store, ranks: list[int], rank: int, settings: Settings
     ) -> World:
-        """Returns one that has these ranks. Each call needs a `release`."""
+        """Finds or makes a world that has these ranks. Each call needs a `release`."""
         world = next(
             (each for each in _offered.values() if each._places.keys() >= set(ranks)), None
         )
@@ -123,7 +123,7 @@ def _host_of(store: Any) -> str:
 
 
 def _told_apart(all_ranks: list[Any]) -> list[str]:
-    """Containers and namespaces may share a host name, though each has a network of its own."""
+    """Returns each rank's node name, with a suffix where separate containers share one."""
     machines: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for each in all_ranks:
         known = machines[each["node"]]
