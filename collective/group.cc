@@ -126,12 +126,12 @@ void Group::Halt(uint64_t epoch, std::string_view cause) {
 }
 
 void Group::OnNewSession() {
-  HearWords();
+  HandleMessages();
   if (stage_ != Stage::kUnused && stage_ != Stage::kEnded) Halt(newest_epoch_, "");
 }
 
 void Group::OnOrder(const proto::GroupOrder& order, absl::Time now) {
-  HearWords();
+  HandleMessages();
   if (stage_ == Stage::kUnused || stage_ == Stage::kEnded) return;
   if (order.has_ended()) {
     const absl::Status why = net::FromProto(order.ended());
@@ -172,7 +172,7 @@ std::optional<net::Closure> Group::OnTreeOpened(const net::TreeKey& tree) {
 }
 
 void Group::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
-  HearWords();
+  HandleMessages();
   if (stage_ == Stage::kEnded || tree.epoch <= dropped_epoch_) return;
   if (!closure.done() && closure.reason != net::Closure::Reason::kBroken) return End(closure);
   if (tree.epoch == newest_epoch_) Halt(tree.epoch, closure.message);
@@ -219,7 +219,7 @@ void Group::Announce(Message message, uint64_t number, memory::Payload payload, 
   engine_.Submit({net::NegotiationTransfer(terms_.id), forest_.epoch}, std::move(frame));
 }
 
-void Group::HearWords() {
+void Group::HandleMessages() {
   while (!messages_.empty()) {
     const net::Frame frame = std::move(messages_.front());
     messages_.pop_front();
@@ -398,7 +398,7 @@ absl::Time Group::Advance(absl::Time now) {
     End(net::Closure::Departed("the group has been closed"));
   // The lead's own messages take no frame, so nothing else would give them a turn.
   do {
-    HearWords();
+    HandleMessages();
     wake = absl::InfiniteFuture();
     if (stage_ == Stage::kRunning) {
       polls = !CallHeld();

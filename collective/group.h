@@ -96,7 +96,7 @@ class Group final : private Lead::Outlet {
   void Halt(uint64_t epoch, std::string_view cause);
   void SayReady(std::string_view cause);
   void OnTrees(const proto::GroupOrder& order);
-  void HearWords();
+  void HandleMessages();
   absl::Status OnMessage(const net::Frame& frame);
   absl::Status Finish(Entry& entry, const memory::Payload& vector);
 

@@ -40,7 +40,7 @@ class ReplicatedShard final : private Replica::Observer {
 
   // The next eight methods are for a shard, and not for a standby.
   absl::Status Apply(const net::Frame& update);
-  // These two do the rest of Apply for an update that another engine has applied.
+  // These two do the rest of Apply for an update that a ShardStripes has applied.
   void Replicate(const net::Frame& update);
   void AddResult(net::Frame frame) {
     results_.Add({.frame = std::move(frame), .updates = updates()});

@@ -31,7 +31,8 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   void Start(const net::Frame& start, net::Participants participants);
   // Sends a result or a kFinish frame.
   void Send(uint32_t tree, net::Frame frame);
-  // While values are being read for a detached worker, no chunk may be applied.
+  // While values are being read for a detached worker, no chunk may be applied. The home engine
+  // needs no word of that.
   void SetFetching(bool fetching) { fetching_ = fetching; }
 
   absl::Status OnTreeFrame(const net::TreeKey& key, net::Frame frame) override;

@@ -1,7 +1,7 @@
 // Engines holds a process's engines, each of which has a thread, and lets them communicate.
 //
 // Engine 0 is the home engine. Its thread also runs the member's session with the scheduler and all
-// TransferClients. Each of the others moves the chunks of its own trees, through a StripeClient.
+// TransferClients. Every engine moves the chunks of its own trees, through a StripeClient.
 // Three rules keep them apart without locks:
 //
 // - An engine and its payloads are used by one thread at a time. A payload goes to another engine

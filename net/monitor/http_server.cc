@@ -95,6 +95,10 @@ void Configure(httplib::Server& server) {
 
 }  // namespace
 
+std::string EncodeQueryValue(const std::string& text) {
+  return httplib::encode_uri_component(text);
+}
+
 std::string ViewerKey(const ClusterKey& key) {
   return absl::BytesToHexString(key.Sign(ClusterKey::Use::kViewer, ""));
 }

@@ -18,6 +18,8 @@ namespace banyan::net {
 // Returns the password. It follows from the token, and opens nothing but these servers.
 std::string ViewerKey(const ClusterKey& key);
 
+std::string EncodeQueryValue(const std::string& text);
+
 class HttpServer {
  public:
   using Query = std::map<std::string, std::string>;

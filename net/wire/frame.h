@@ -16,7 +16,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 9;
+inline constexpr uint8_t kProtocolVersion = 10;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr std::byte kIntactSeal{0x5e};

@@ -219,7 +219,7 @@ class Publisher {
     std::atomic<bool> returned = false;
   };
 
-  std::list<BorrowedBuffer> borrowed_;  // The loans outlive `state_`, which uses them.
+  std::list<BorrowedBuffer> borrowed_;  // The buffers outlive `state_`, which uses them.
   Opened<banyan_publisher> state_;
 };
 

@@ -17,6 +17,7 @@ banyan_library(
     ),
     deps = [
         ":markup",
+        "//net/monitor:http_server",
         "//net/monitor:metrics",
         "//scheduler",
     ],

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <ranges>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "net/monitor/http_server.h"
 #include "planning/topology/hostlist.h"
 #include "scheduler/fabric/plan_shape.h"
 #include "scheduler/page/fabric_picture.h"
@@ -45,13 +45,9 @@ std::string Row(const std::vector<std::string>& cells, std::string_view tag = "t
 }
 
 std::string Anchor(const PageChoice& choice, std::string_view html) {
-  std::string job;
-  for (const unsigned char byte : choice.job) {
-    job += absl::ascii_isalnum(byte) ? std::string(1, static_cast<char>(byte))
-                                     : absl::StrFormat("%%%02X", byte);
-  }
-  return absl::StrCat("<a href=\"?job=", job, "&amp;tree=", choice.tree,
-                      choice.paused ? "&amp;paused=1" : "", "\">", html, "</a>");
+  return absl::StrCat("<a href=\"?job=", net::EncodeQueryValue(choice.job),
+                      "&amp;tree=", choice.tree, choice.paused ? "&amp;paused=1" : "", "\">", html,
+                      "</a>");
 }
 
 std::string Percent(double fraction) { return absl::StrFormat("%.0f%%", 100 * fraction); }
