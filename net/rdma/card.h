@@ -49,8 +49,9 @@ struct Card {
   RdmaContext& context;
   const ChosenPort chosen;
   CardLimits limits;
-  bool is_software = false;          // The card is Soft-RoCE.
-  size_t written_since_landing = 0;  // The card has sent these bytes since a payload last landed.
+  bool is_software = false;  // The card is Soft-RoCE.
+  // The card has written these bytes since it last granted a place, or a payload landed in one.
+  size_t written_since_arrival = 0;
   Domain domain;
   Owned<ibv_comp_channel> completions;
   std::unique_ptr<DescriptorWatch> completions_watch;

@@ -15,9 +15,9 @@ static_assert(kMaxGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
 
 // Soft-RoCE does a write's work within the call that posts it. Meanwhile this thread grants
 // nothing, and the other direction stands still. So posts are small there, until so much has left
-// with nothing landing that the other direction must be idle.
+// with nothing arriving that the other direction must be idle.
 constexpr size_t kSoftwarePostBytes = 128 * kKiB;
-constexpr size_t kOneWayBytes = 8 * kMiB;
+constexpr size_t kOneWayBytes = 2 * kMiB;
 
 uintptr_t AddressOf(const memory::Payload& payload) {
   return reinterpret_cast<uintptr_t>(payload.data());
@@ -56,7 +56,7 @@ absl::Status Departures::Prepare(const memory::Payload& payload) {
 }
 
 absl::StatusOr<bool> Departures::Advance(Packets& packets) {
-  const bool yields = card_.is_software && card_.written_since_landing < kOneWayBytes;
+  const bool yields = card_.is_software && card_.written_since_arrival < kOneWayBytes;
   size_t budget = yields ? kSoftwarePostBytes : SIZE_MAX;
   while (!grants_.empty() && packets.can_send()) {
     if (budget == 0) return true;
@@ -66,7 +66,7 @@ absl::StatusOr<bool> Departures::Advance(Packets& packets) {
     const auto bytes =
         static_cast<uint32_t>(std::min({rest.size(), size_t{message_bytes_}, budget}));
     budget -= bytes;
-    card_.written_since_landing += bytes;
+    card_.written_since_arrival += bytes;
     ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
     write.wr.rdma = {grant.address + grant.bytes - rest.size(), grant.key};
     const ibv_sge source{AddressOf(rest), bytes, source_.region->lkey};
@@ -123,6 +123,7 @@ absl::StatusOr<Grant> Landings::Expose(Landing& landing, SendQueue& queue) {
   const auto bytes = static_cast<uint32_t>(landing.place.size());
   BANYAN_ASSIGN_OR_RETURN(const Registry::Registered found, Find(card_, landing.place));
   landing.exposed = found.memory;
+  card_.written_since_arrival = 0;
   if (!card_.has_windows_for(found.memory))
     return Grant{AddressOf(landing.exposed), found.region->rkey, bytes};
   landing.window = spare_windows_.empty()
@@ -150,7 +151,7 @@ absl::Status Landings::OnWritten() {
   if (landing.window != nullptr) to_close_.Push(std::move(landing));
   if (!status.ok()) return status;
   ++card_.context.usage.landed;
-  card_.written_since_landing = 0;
+  card_.written_since_arrival = 0;
   ++landed_;
   return absl::OkStatus();
 }
