@@ -56,6 +56,8 @@ struct Peer {
   std::optional<absl::Time> draining_since;
   bool leaving = false;  // The worker has asked to leave, and will once the job has its last round.
   Suspect unreachable;   // Data has failed to reach the member, and the job can do without it.
+  // A server that was made a standby is not tried again before this time.
+  absl::Time standby_after = absl::InfinitePast();
 
   void Declare() { worker_state = WorkerState::kDeclared; }
   void Detach() { worker_state = WorkerState::kDetached; }

@@ -7,8 +7,9 @@ namespace {
 
 std::vector<PeerPtr> Candidates(const Roster& roster, absl::Time now) {
   std::vector<PeerPtr> spares = roster.Spares();
-  std::erase_if(spares,
-                [&](const PeerPtr& spare) { return !spare->unreachable.backoff.expired(now); });
+  std::erase_if(spares, [&](const PeerPtr& spare) {
+    return now < spare->standby_after || !spare->unreachable.backoff.expired(now);
+  });
   return spares;
 }
 
@@ -84,6 +85,8 @@ std::vector<uint32_t> AssignStandbys(JobRecord& job, absl::Time now) {
           spares, [&](const PeerPtr& server) { return !elsewhere || server->node() != node; });
       if (roster.standbys[shard].holder() != 0 || spare == spares.end()) continue;
       roster.standbys[shard] = AssignmentFor(**spare, job.epoch);
+      // A standby that cannot be reached must not keep the job from running.
+      (*spare)->standby_after = now + job.cluster.peer_timeout() / 2;
       spares.erase(spare);
       assigned.push_back(shard);
     }

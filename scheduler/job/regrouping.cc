@@ -325,10 +325,7 @@ absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption
     return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout() / 10}, now);
   }
   const bool between_rounds = resumption.terms.empty();
-  new_standbys_ =
-      between_rounds && now >= standby_after_ ? AssignStandbys(job_, now) : std::vector<uint32_t>();
-  // A standby that cannot be reached must not keep the job from running.
-  if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout() / 2;
+  new_standbys_ = between_rounds ? AssignStandbys(job_, now) : std::vector<uint32_t>();
 
   const uint32_t stripes =
       workers.veterans.empty() ? trees_.ChooseStripes() : net::StripesOf(job_.membership).count;
@@ -419,7 +416,7 @@ void Regrouping::SetAsideNewStandbys(absl::Time now) {
 }
 
 bool Regrouping::WantsStandby(absl::Time now) const {
-  return now >= standby_after_ && !pinned() && LacksStandby(job_.roster, now);
+  return !pinned() && LacksStandby(job_.roster, now);
 }
 
 absl::Status Regrouping::Wait(const next::Wait& step, absl::Time now) {

@@ -148,7 +148,6 @@ class Regrouping {
   std::vector<std::optional<uint64_t>> loaded_;  // The shards found checkpoints of these rounds.
 
   std::vector<uint32_t> new_standbys_;
-  absl::Time standby_after_ = absl::InfinitePast();
   uint64_t memberships_ = 0;
 };
 

@@ -179,6 +179,24 @@ TEST_CASE("A higher attempt ends a lower one, and a lower one is refused") {
   CHECK(scenario.cluster.Peek().jobs(0).attempt() == 2);
 }
 
+TEST_CASE("A standby that comes just after another follows its shard at once") {
+  Scenario scenario(1);
+  Cluster& cluster = scenario.cluster;
+  for (const char* node : {"ps0", "ps1"}) cluster.AddShard(node, {.job = "job"});
+  Process& worker =
+      cluster.AddWorker({.node = "w0", .options = OptionsFor(1, 2)}, [](const absl::Status&) {});
+  cluster.timeline.RunFor(absl::Milliseconds(500));
+  worker.Run(
+      [&] { worker.worker().Declare({.model = {{{.name = "w"}}}}, [](const absl::Status&) {}); });
+  for (const int standbys : {1, 2}) {
+    cluster.AddShard(absl::StrCat("w", standbys), {.job = "job", .standby = true});
+    cluster.timeline.RunFor(absl::Milliseconds(500));
+    const auto status = cluster.Peek();
+    CHECK(std::ranges::count_if(status.jobs(0).members(),
+                                [](const auto& each) { return each.standby(); }) == standbys);
+  }
+}
+
 TEST_CASE("An attempt with another number of shards gets the servers that were started for it") {
   // The old attempt takes the new servers for standbys, and may be at any point of assigning them.
   for (uint64_t seed = 0; seed < 100; ++seed) {

@@ -61,7 +61,7 @@ TEST_CASE("Rare schedules") {
   const auto [seed, event] = GENERATE(table<uint64_t, std::string>({
       {394, "a fault while the job has no process"},
       {59, "a fault while a server is stopping"},
-      {6, "a scheduler comes back to no worker"},
+      {39, "a scheduler comes back to no worker"},
       {78, "a scheduler dies that knows who has left"},
       {170, "the shards save alone"},
       {1214, "a stale membership gives way"},
@@ -78,7 +78,6 @@ TEST_CASE("Rare schedules") {
       {1'004'521, "the job ends while a worker is set aside"},
       {10'007'758, "only the workers that had finished a round are rewound"},
       {21'000'225, "too many workers are rewound as they close"},
-      {41'007'118, "too many workers are rewound as they close"},
       {21'004'239, "a worker is superseded"},
       {31'003'572, "a shard is replaced before the first checkpoint"},
   }));
