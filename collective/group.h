@@ -1,5 +1,5 @@
-// A Group is one rank's side of one group. It numbers its caller's collectives, answers their roll
-// calls, and moves the large ones. It is protocol logic, which a RankMember drives.
+// A Group is one rank's side of one group. It numbers its caller's collectives, negotiates
+// them, and moves the large ones. It is protocol logic, which a RankMember drives.
 //
 // A group costs nothing until its first collective. It then asks the scheduler for trees, and does
 // so again whenever one of them closes. On new trees it calls again all that it has not finished.
