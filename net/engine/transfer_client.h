@@ -30,6 +30,7 @@ class FrameSink {
   FrameSink& operator=(const FrameSink&) = delete;
 
   // A sink may call the engine's Submit, Close and CloseAll here. An error goes to the observer.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the overrides keep the frame.
   virtual absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) {
     return absl::OkStatus();
   }
